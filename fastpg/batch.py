@@ -1,0 +1,84 @@
+"""Recorded experience."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpg.runtime.arrays import Array
+
+
+class EndedEpisodes(NamedTuple):
+    """The episodes that ended in a batch, in order. `rows` index its flattened steps."""
+
+    rows: Array
+    returns: Array
+    lengths: Array
+    final_observations: Array
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Batch:
+    """Steps as `[steps, num_envs, ...]`, or whole episodes end to end if `lengths` is set.
+
+    `terminated` and `truncated` belong to the step that ended an episode. `actions` are unclipped.
+    `action_masks` is None unless the environment has invalid actions. `last_observations` are what
+    each environment sees after a batch of `steps=`.
+    """
+
+    observations: Array
+    actions: Array
+    log_probs: Array
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    action_masks: Array | None
+    lengths: Array | None
+    last_observations: Array | None
+    find_ended: Callable[[], EndedEpisodes]  # put off, since sorting them can outlast the rollout
+
+    def __len__(self) -> int:
+        return self.rewards.size
+
+    def __repr__(self) -> str:
+        if self.lengths is None:
+            return "<Batch of {} steps x {} environments>".format(*self.rewards.shape)
+        return f"<Batch of {len(self.lengths)} episodes, {len(self)} steps>"
+
+    @functools.cached_property
+    def ended(self) -> EndedEpisodes:
+        return self.find_ended()
+
+    @property
+    def episode_returns(self) -> Array:
+        """The whole undiscounted return of each episode that ended in the batch."""
+        return self.ended.returns
+
+    @property
+    def episode_lengths(self) -> Array:
+        return self.ended.lengths
+
+    @functools.cached_property
+    def next_observations(self) -> Array:
+        """The state that each step really reached, before any reset."""
+        return self.following(
+            self.observations, self.last_observations, self.ended.final_observations
+        )
+
+    def following(self, per_step: Array, last: Array | None, final: Array) -> Array:
+        """Given f of the observations, the last and the final ones: f of `next_observations`."""
+        result = np.empty_like(per_step, order="C")
+        result[:-1] = per_step[1:]
+        if last is not None:
+            result[-1] = last
+        result.reshape(len(self), *per_step.shape[self.rewards.ndim :])[self.ended.rows] = final
+        return result
+
+    @functools.cached_property
+    def times(self) -> Array:
+        """For whole episodes, how many steps of its episode came before each step."""
+        if self.lengths is None:
+            raise ValueError("times need whole episodes: collect the batch with episodes=")
+        return np.arange(len(self)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)

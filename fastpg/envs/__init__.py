@@ -1,0 +1,1 @@
+"""Environments: the compiled ones, and a common form for every kind that users bring."""

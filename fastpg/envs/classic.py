@@ -1,0 +1,49 @@
+"""Gymnasium's classic control tasks, compiled. Parameters have Gymnasium's attribute names."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from fastpg.envs.builtin import BuiltInEnv
+from fastpg.runtime.arrays import finite_array
+
+
+def _symmetric_box(*bounds: float) -> Box:
+    high = np.array(bounds, np.float32)
+    return Box(-high, high)
+
+
+def _numbers(*params: Any) -> Any:
+    return finite_array("the environment's parameters", params)
+
+
+def cartpole(
+    max_steps: int | None = 500,
+    *,
+    gravity: float = 9.8,
+    masscart: float = 1.0,
+    masspole: float = 0.1,
+    length: float = 0.5,
+    force_mag: float = 10.0,
+    tau: float = 0.02,
+    x_threshold: float = 2.4,
+    theta_threshold_radians: float = 12 * 2 * math.pi / 360,
+) -> BuiltInEnv:
+    limits = (x_threshold, theta_threshold_radians)
+    params = _numbers(gravity, masscart, masspole, length, force_mag, tau, *limits)
+    observations = _symmetric_box(2 * limits[0], np.inf, 2 * limits[1], np.inf)
+    return BuiltInEnv("CartPole-v1", "cartpole", observations, Discrete(2), 4, params, max_steps)
+
+
+def pendulum(
+    max_steps: int | None = 200,
+    *,
+    g: float = 10.0,
+    m: float = 1.0,
+    l: float = 1.0,  # noqa: E741
+    dt: float = 0.05,
+) -> BuiltInEnv:
+    spaces = _symmetric_box(1, 1, 8), _symmetric_box(2)
+    return BuiltInEnv("Pendulum-v1", "pendulum", *spaces, 2, _numbers(g, m, l, dt), max_steps)

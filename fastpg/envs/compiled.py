@@ -1,0 +1,117 @@
+"""Compiled simulators, which are also ordinary Gymnasium environments."""
+
+import abc
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import Space
+
+from fastpg.envs import _bridge
+from fastpg.envs.simulator import Instances, Simulator
+from fastpg.layouts import Block, Sizes
+from fastpg.runtime.arrays import Array, finite_array
+from fastpg.runtime.checks import whole_number
+
+
+class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
+    """Rollouts step instances of their own; `reset` and `step` drive one more, for hand use."""
+
+    thread_safe = True
+
+    def __init__(
+        self,
+        name: str,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        max_steps: int | None,
+    ) -> None:
+        super().__init__(observation_space, action_space)
+        self.name = name
+        self.observation_space, self.action_space = observation_space, action_space
+        self.max_steps = None if max_steps is None else whole_number("max_steps", max_steps)
+        self.metadata = {"render_modes": []}
+        self._own: tuple[Instances, Block] | None = None
+        self._elapsed = 0
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    __str__ = __repr__
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_own": None}  # function pointers mean nothing in another process
+
+    @property
+    def state(self) -> Array:
+        """The simulator's state vector; assign to it to step on from a state of your choice."""
+        return self._running()[1].states[0]  # type: ignore[no-any-return]
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self.state[:] = finite_array("state", state, self.state.shape)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if self._own is None:
+            instances = self.open(1)
+            self._own = instances, self.blank_block(instances.functions.context, instances.states)
+        instances, block = self._own
+        block.streams[0] = self.np_random.integers(2**63)
+        self._elapsed = 0
+        return self._call(instances.functions.reset)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        instances, block = self._running()
+        block.actions[:] = self.action_format.rows(action, ())
+        block.truncated[0] = False
+        observation, info = self._call(instances.functions.step)
+        self._elapsed += 1
+        truncated = bool(block.truncated[0]) or self._elapsed >= (self.max_steps or np.inf)
+        return observation, float(block.rewards[0]), bool(block.terminated[0]), truncated, info
+
+    def close(self) -> None:
+        if self._own is not None:
+            self._own[0].close()
+            self._own = None
+
+    def blank_block(self, context: Array, states: Array) -> Block:
+        """Memory for stepping one instance."""
+        return Block(
+            size=1,
+            context=context,
+            states=states,
+            streams=np.zeros(1, np.int64),
+            actions=np.zeros((1, self.action_format.size), self.action_format.dtype),
+            observations=np.zeros((1, self.observation_format.size), np.float32),
+            masks=np.ones((1, self.mask_size), np.bool_),
+            rewards=np.zeros(1),
+            terminated=np.zeros(1, np.bool_),
+            truncated=np.zeros(1, np.bool_),
+        )
+
+    def sizes(self, state_size: int, params: Array) -> Sizes:
+        bare_integer = self.action_format.discrete and not self.action_format.shape
+        action_size = 0 if bare_integer else self.action_format.size
+        return Sizes(
+            state_size, params.size, self.observation_format.size, action_size, self.mask_size
+        )
+
+    def _running(self) -> tuple[Instances, Block]:
+        if self._own is None:
+            raise gymnasium.error.ResetNeeded(f"call reset() on {self.name} first")
+        return self._own
+
+    def _call(self, function: int) -> tuple[Any, dict[str, Any]]:
+        instances, block = self._running()
+        if _bridge.call(function, block) != 1:
+            raise instances.failure(0)
+        flat = block.observations[0].copy()
+        if self.observation_format.states:
+            observation = int(flat[0])
+        else:
+            observation = gymnasium.spaces.unflatten(self.observation_space, flat)
+        info = {"action_mask": block.masks[0].astype(np.int8)} if self.mask_size else {}
+        return observation, info

@@ -1,0 +1,104 @@
+"""The linear-quadratic regulator, whose exact solution makes it a yardstick."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from fastpg.envs.builtin import BuiltInEnv
+from fastpg.layouts import MAX_LQR_SIZE
+from fastpg.runtime.arrays import Array, finite_array
+from fastpg.runtime.checks import non_negative, whole_number
+
+_LQR4_A = ((0.9, 0.2, 0, 0), (0, 0.9, 0.2, 0), (0, 0, 0.9, 0.2), (0.1, 0, 0, 0.9))
+_LQR4_B = ((0, 0), (0.5, 0), (0, 0), (0, 0.5))
+
+
+def _cost_matrix(name: str, value: Any, size: int) -> Array:
+    matrix = finite_array(name, value)
+    matrix = finite_array(name, matrix if matrix.ndim else matrix * np.eye(size), (size, size))
+    return (matrix + matrix.T) / 2
+
+
+class LQR(BuiltInEnv):
+    """x' = Ax + Bu + noise, at a cost of x'Qx + u'Ru a step and x'Px after `horizon` steps.
+
+    A number for Q, R or P stands for that multiple of the identity. P defaults to the solution of
+    the Riccati equation, which makes the constant `optimal_gain` exactly optimal.
+    """
+
+    def __init__(
+        self,
+        max_steps: int | None = None,
+        *,
+        A: Any = _LQR4_A,
+        B: Any = _LQR4_B,
+        Q: Any = 1.0,
+        R: Any = 0.1,
+        P: Any = None,
+        horizon: int = 20,
+        initial_std: float = 1.0,
+        noise_std: float = 0.05,
+    ) -> None:
+        self.A, self.B = np.atleast_2d(finite_array("A", A), finite_array("B", B))
+        n, m = len(self.A), self.B.shape[-1]
+        if self.A.shape != (n, n) or self.B.shape != (n, m):
+            raise ValueError(f"A must be (n, n) and B (n, m), not {self.A.shape}, {self.B.shape}")
+        whole_number("the size of the state and of the action", max(n, m), most=MAX_LQR_SIZE)
+        self.Q, self.R = _cost_matrix("Q", Q, n), _cost_matrix("R", R, m)
+        self.P = self._riccati() if P is None else _cost_matrix("P", P, n)
+        self.horizon = whole_number("horizon", horizon)
+        self.initial_std = non_negative("initial_std", initial_std)
+        self.noise_std = non_negative("noise_std", noise_std)
+
+        matrices = (self.A, self.B, self.Q, self.R, self.P)
+        scalars = (self.horizon, self.initial_std, self.noise_std)
+        params = np.concatenate([scalars, *matrices], axis=None)
+        for matrix in matrices:
+            matrix.flags.writeable = False
+        spaces = Box(-np.inf, np.inf, (n,)), Box(-np.inf, np.inf, (m,))
+        super().__init__("LQR", "lqr", *spaces, n + 1, params, max_steps)
+        self.step_seconds += 2e-10 * params.size
+
+    @property
+    def has_time_limit(self) -> bool:
+        return True
+
+    def _riccati(self) -> Array:
+        from scipy.linalg import solve_discrete_are
+
+        try:
+            return np.asarray(solve_discrete_are(self.A, self.B, self.Q, self.R))
+        except np.linalg.LinAlgError:
+            raise ValueError("no gain stabilises this A and B; give the final cost P") from None
+
+    @property
+    def optimal_gain(self) -> Array:
+        """The K in u = Kx that is optimal with the default P."""
+        pushed = self.B.T @ self._riccati()
+        return -np.linalg.solve(self.R + pushed @ self.B, pushed @ self.A)
+
+    def value_terms(self, gain: Any, bias: Any, std: Any, gamma: float = 1.0) -> Array:
+        """Matrices M with v(x, t) = z'M[t]z for z = (x, 1), when u ~ N(gain x + bias, std^2)."""
+        n, m = self.B.shape
+        law = np.column_stack([np.broadcast_to(gain, (m, n)), np.broadcast_to(bias, m)])
+        variance = np.diag(np.broadcast_to(np.square(std), m))
+        motion, cost = np.eye(n + 1), law.T @ self.R @ law
+        motion[:n] = self.A @ np.eye(n, n + 1) + self.B @ law
+        cost[:n, :n] += self.Q
+        cost[n, n] += np.trace(self.R @ variance)
+        spread = self.B @ variance @ self.B.T + self.noise_std**2 * np.eye(n)
+
+        terms = np.zeros((self.horizon + 1, n + 1, n + 1))
+        future = np.zeros((n + 1, n + 1))
+        future[:n, :n] = -self.P  # part of the last reward, so it is not discounted
+        for t in reversed(range(self.horizon)):
+            terms[t] = motion.T @ future @ motion - cost
+            terms[t, n, n] += np.trace(future[:n, :n] @ spread)
+            future = gamma * terms[t]
+        return terms
+
+    def expected_return(self, policy: Any, gamma: float = 1.0) -> float:
+        """The exact expected return of a linear `GaussianPolicy`."""
+        start = self.value_terms(policy.weights, policy.bias, policy.std, gamma)[0]
+        return float(self.initial_std**2 * np.trace(start[:-1, :-1]) + start[-1, -1])

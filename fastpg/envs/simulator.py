@@ -1,0 +1,54 @@
+"""What the rollout loop needs from any kind of environment."""
+
+import abc
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from fastpg.layouts import Functions
+from fastpg.runtime.arrays import Array
+from fastpg.spaces import ActionFormat, ObservationFormat
+
+
+class SimulatorError(RuntimeError):
+    """A simulator raised an exception or reported a failure."""
+
+
+class Instances:
+    """Live instances of a simulator, behind the function pointers of fastpg.h."""
+
+    def __init__(self, functions: Functions, count: int) -> None:
+        self.functions = functions
+        self.states: Array = np.zeros((count, functions.state_size))
+        self.gave_masks = True
+
+    def failure(self, instance: int) -> BaseException:
+        """Why the last call failed on this instance."""
+        return SimulatorError("it reported a failure")
+
+    def close(self) -> None:
+        """Release whatever was created for these instances."""
+
+
+class Simulator(abc.ABC):
+    """An environment, in a form that can be stepped many at a time."""
+
+    name: str
+    max_steps: int | None = None  # a limit for the loop to apply
+    mask_size = 0
+    fixed_count: int | None = None  # set when the user's own object is the one that is stepped
+    thread_safe = False
+    step_seconds = 1e-3  # an estimate, which decides how work is split
+
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
+        self.observation_format = ObservationFormat(observation_space)
+        self.action_format = ActionFormat(action_space)
+
+    @property
+    def has_time_limit(self) -> bool:
+        return self.max_steps is not None
+
+    @abc.abstractmethod
+    def open(self, count: int) -> Instances:
+        """Create `count` instances, which have yet to be reset."""

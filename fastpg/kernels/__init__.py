@@ -1,0 +1,1 @@
+"""Numba nopython kernels: arithmetic only, on memory that the caller owns."""

@@ -1,0 +1,117 @@
+"""Launchable kernels that take a model or a policy through many samples."""
+
+from typing import Any
+
+import numpy as np
+
+from fastpg.kernels import policy
+from fastpg.kernels.policy import act, backward, forward, from_row, predict, recall_actions
+from fastpg.kernels.streams import stream_for
+from fastpg.kernels.workspace import workspace
+from fastpg.layouts import BLOCK, Decisions, Scratch, Task
+from fastpg.simd.inlining import inline
+from fastpg.simd.lanes import LANES, convert, first_lanes, lane_numbers, load, minimum, store
+from fastpg.simd.native import cancelled, stack_array
+from fastpg.simd.values import Pointer
+
+# A float32 sum is moved into its float64 total after this many samples.
+SUMMED_IN_SINGLE = 16 * BLOCK
+
+
+@inline
+def share(task: Task, rows: Any) -> tuple[Any, Any]:
+    """This task's range of rows, in whole blocks."""
+    size = ((rows + (BLOCK - 1)) // BLOCK + task.total - 1) // task.total * BLOCK
+    return task.number * size, minimum((task.number + 1) * size, rows)
+
+
+def outputs(
+    task: Task, model: Any, scratch: Scratch, observations: Pointer, rows: int, out: Pointer
+) -> int:
+    work = workspace(scratch, task)
+    start, stop = share(task, rows)
+    for row in range(start, stop, BLOCK):
+        count = min(BLOCK, stop - row)
+        forward(model, work, observations + row * model.inputs, count, False)
+        for unit in range(model.outputs):
+            for sample in range(count):
+                out[(row + sample) * model.outputs + unit] = work.outputs[unit * BLOCK + sample]
+    return 0
+
+
+def sample(
+    task: Task,
+    model: Any,
+    head: Any,
+    scratch: Scratch,
+    decisions: Decisions,
+    rows: int,
+    key: int,
+    first_stream: int,
+    greedy: int,
+    raw_actions: Pointer,
+    log_probs: Pointer,
+) -> int:
+    """Returns 1 if some distribution was not finite."""
+    work, streams = workspace(scratch, task), stack_array(BLOCK, np.int64)
+    start, stop = share(task, rows)
+    for row in range(start, stop, BLOCK):
+        count = min(BLOCK, stop - row)
+        for column in range(0, count, LANES):
+            numbers = convert(lane_numbers(), streams) + (first_stream + row + column)
+            store(streams + column, stream_for(key, numbers))
+        block, raw = from_row(decisions, row, model, head), raw_actions + row * head.size
+        if act(model, head, work, block, count, streams, greedy, raw, log_probs + row) < count:
+            return 1
+    return 0
+
+
+def log_probs(
+    task: Task, model: Any, head: Any, scratch: Scratch, taken: Decisions, rows: int, out: Pointer
+) -> int:
+    work = workspace(scratch, task)
+    start, stop = share(task, rows)
+    for row in range(start, stop, BLOCK):
+        count, block = min(BLOCK, stop - row), from_row(taken, row, model, head)
+        predict(model, head, work, block, count, False)
+        recall_actions(head, work, block.actions, count)
+        for column in range(0, count, LANES):
+            density = policy.log_prob(head, work, column)
+            store(out + (row + column), density, first_lanes(count - column))
+    return 0
+
+
+def gradients(
+    task: Task,
+    model: Any,
+    head: Any,
+    scratch: Scratch,
+    taken: Decisions,
+    weights: Pointer,
+    bounds: Pointer,
+    segments: int,
+    size: int,
+    partials: Pointer,
+    out: Pointer,
+) -> int:
+    """Add to row i of `out` the weighted scores of the samples from bounds[i] to bounds[i + 1]."""
+    work, partial = workspace(scratch, task), partials + task.worker * (size + BLOCK)
+    for segment in range(
+        segments * task.number // task.total, segments * (task.number + 1) // task.total
+    ):
+        for start in range(bounds[segment], bounds[segment + 1], SUMMED_IN_SINGLE):
+            if cancelled(task):
+                return 0
+            stop = min(start + SUMMED_IN_SINGLE, bounds[segment + 1])
+            for row in range(start, stop, BLOCK):
+                count, block = min(BLOCK, stop - row), from_row(taken, row, model, head)
+                predict(model, head, work, block, count, True)
+                recall_actions(head, work, block.actions, count)
+                for column in range(0, count, LANES):
+                    weight = load(weights + (row + column), first_lanes(count - column))
+                    policy.score(head, work, column, convert(weight, partial), partial)
+                backward(model, work, count, partial)
+            for index in range(size):
+                out[segment * size + index] += partial[index]
+                partial[index] = 0
+    return 0

@@ -1,0 +1,148 @@
+"""The matrix product and the transposition that every network is built from.
+
+Each entry of a product is summed in one order whatever tile it falls in, so a sample's result
+does not depend on its neighbours or on the size of its batch.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fastpg.runtime import machine
+from fastpg.simd.inlining import inline, jit
+from fastpg.simd.lanes import (
+    LANES,
+    Lanes,
+    convert,
+    first_lanes,
+    load,
+    minimum,
+    multiply_add,
+    store,
+)
+from fastpg.simd.values import Pointer, shuffle
+
+_HAS_AVX512 = "+avx512f" in machine.target().features
+# In bytes. A wide tile's four rows of sums take half of the vector registers.
+_NARROW, _WIDE = (64, 256) if _HAS_AVX512 else (32, 64)
+
+
+class Product(NamedTuple):
+    """out = left @ right, added to `out` if `accumulate`. Only `left` may have any strides."""
+
+    out: Pointer
+    out_stride: int
+    left: Pointer
+    left_row_stride: int
+    left_column_stride: int
+    right: Pointer
+    right_stride: int
+    rows: int
+    columns: int
+    depth: int
+    accumulate: bool
+
+
+def _tile(height: int, size: int, *, ragged: bool) -> Callable[[Product, int, int], None]:
+    """A function that computes `height` rows by `size` bytes in registers."""
+
+    @inline
+    def begin(product: Any, row: Any, column: Any) -> tuple[Any, Any, Any, Any]:
+        width = size // product.out.itemsize
+        # Rows past the end repeat the last one, which spares a tile for every remainder.
+        rows = [minimum(row + offset, product.rows - 1) for offset in range(height)]
+        targets = tuple(product.out + (row * product.out_stride + column) for row in rows)
+        lefts = tuple(product.left + row * product.left_row_stride for row in rows)
+        inside = first_lanes(product.columns - column if ragged else width, width)
+        sums = tuple(load(target, inside & product.accumulate) for target in targets)
+        return targets, lefts, inside, sums
+
+    @inline
+    def add_term(sums: Any, lefts: Any, offset: Any, right: Pointer, inside: Lanes) -> Any:
+        lanes = load(right, inside)
+        pairs = zip(lefts, sums, strict=True)
+        return tuple(multiply_add(left[offset], lanes, total) for left, total in pairs)
+
+    @inline
+    def finish(targets: Any, sums: Any, inside: Lanes) -> None:
+        for out, total in zip(targets, sums, strict=True):
+            store(out, total, inside)
+
+    def tile(product: Product, row: int, column: int) -> None:
+        targets, lefts, inside, sums = begin(product, row, column)
+        for k in range(product.depth):
+            right = product.right + (k * product.right_stride + column)
+            sums = add_term(sums, lefts, k * product.left_column_stride, right, inside)
+        finish(targets, sums, inside)
+
+    return jit(tile, forceinline=True)
+
+
+_wide_tile = _tile(4, _WIDE, ragged=False)
+_flat_tile = _tile(2, _WIDE, ragged=False)
+_narrow_tile = _tile(8, _NARROW, ragged=True)
+
+
+@inline
+def _elements_in(size: Any, like: Pointer) -> Any:
+    return size >> (like.itemsize.bit_length() - 1)
+
+
+@jit
+def multiply(product: Product) -> None:
+    column = 0
+    while column + _elements_in(_WIDE, product.out) <= product.columns:
+        for row in range(0, product.rows, 4):
+            if product.rows - row > 2:
+                _wide_tile(product, row, column)
+            else:
+                _flat_tile(product, row, column)
+        column += _elements_in(_WIDE, product.out)
+    while column < product.columns:
+        for row in range(0, product.rows, 8):
+            _narrow_tile(product, row, column)
+        column += _elements_in(_NARROW, product.out)
+
+
+@inline
+def _transposed_square(source: Pointer, stride: Any, rows: Any, columns: Any, like: Pointer) -> Any:
+    inside = first_lanes(columns)
+    square = [
+        convert(load(source + minimum(rows - 1, row) * stride, inside), like)
+        for row in range(LANES)
+    ]
+    half = LANES // 2
+    low = [lane // 2 + lane % 2 * LANES for lane in range(LANES)]
+    high = [pick + half for pick in low]
+    for _ in range(LANES.bit_length() - 1):  # log2(n) perfect shuffles transpose n vectors
+        pairs = zip(square[:half], square[half:], strict=True)
+        square = [shuffle(a, b, picks) for a, b in pairs for picks in (low, high)]
+    return tuple(square)
+
+
+@inline
+def _store_rows(out: Pointer, stride: Any, square: Any, start: int, stop: int) -> None:
+    for row in range(start, stop):
+        store(out + row * stride, square[row])
+
+
+@jit
+def transpose(
+    out: Pointer, out_stride: int, source: Pointer, stride: int, rows: int, columns: int
+) -> None:
+    """out[column][row] = source[row][column].
+
+    `out` needs room for whole squares of LANES; what lies beyond the matrix there is finite
+    if the matrix is.
+    """
+    if rows == 1:
+        for column in range(columns):
+            store(out + column * out_stride, source[column])
+        return
+    for row in range(0, rows, LANES):
+        for column in range(0, columns, LANES):
+            corner = source + (row * stride + column)
+            square = _transposed_square(corner, stride, rows - row, columns - column, out)
+            target = out + (column * out_stride + row)
+            _store_rows(target, out_stride, square, 0, 4)
+            if columns - column > 4:
+                _store_rows(target, out_stride, square, 4, LANES)

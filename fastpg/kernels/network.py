@@ -1,0 +1,115 @@
+"""Forward and backward passes of a network over one block of samples.
+
+Each layer's inputs end with a row of ones, so a bias and its gradient need no code of their own.
+"""
+
+import numpy as np
+
+from fastpg.kernels.matrix import Product, multiply, transpose
+from fastpg.kernels.workspace import padded
+from fastpg.layouts import BLOCK, TANH, Network, Workspace
+from fastpg.simd.elementary import tanh
+from fastpg.simd.inlining import inline, jit
+from fastpg.simd.lanes import LANES, Lanes, clip, load, maximum, multiply_add, store, where
+from fastpg.simd.values import Pointer
+
+# With no more samples than this, lanes are better spent on units than on samples.
+FEW_SAMPLES = 8
+
+
+@inline
+def _slope(activation: int, activated: Lanes) -> Lanes:
+    rectified = where(activated > 0, 1, activated * 0)
+    return where(activation == TANH, multiply_add(-activated, activated, 1), rectified)
+
+
+@jit
+def _activate(activation: int, first: Pointer, stride: int, rows: int, columns: int) -> None:
+    for row in range(rows):
+        for column in range(0, columns, LANES):
+            units = first + (row * stride + column)
+            if activation == TANH:
+                store(units, tanh(load(units)))
+            else:
+                store(units, maximum(load(units), 0))
+
+
+def forward(network: Network, work: Workspace, observations: Pointer, count: int, keep: int) -> int:
+    """Fill `work.outputs`. Only with `keep` may `backward` follow."""
+    columns = padded(count)
+    transpose(work.inputs, BLOCK, observations, network.inputs, count, network.inputs)
+    for column in range(0, columns, LANES):
+        for feature in range(network.inputs):
+            row = work.inputs + (feature * BLOCK + column)
+            scaled = (load(row) - network.shift[feature]) * network.scale[feature]
+            store(row, clip(scaled, -network.limit, network.limit))
+        store(work.inputs + (network.inputs * BLOCK + column), 1)
+
+    by_sample = not keep and count <= FEW_SAMPLES and network.layers > 1 and not network.table
+    inputs, weights, hidden = work.inputs, network.params, work.hidden
+    sample_stride, unit_stride = 1, BLOCK
+    for layer in range(network.layers):
+        fan_in, fan_out = network.shapes[2 * layer], network.shapes[2 * layer + 1]
+        is_last = layer == network.layers - 1
+        out = work.outputs if is_last and not by_sample else hidden
+        stride = padded(fan_out + 1) if by_sample else BLOCK
+        rows, width = (count, fan_out) if by_sample else (fan_out, columns)
+
+        if layer == 0 and network.table:
+            for sample in range(columns):
+                entry = weights + np.int64(inputs[sample]) * fan_out
+                for unit in range(fan_out):
+                    out[unit * BLOCK + sample] = entry[unit]
+        else:
+            if by_sample:
+                factors = inputs, sample_stride, unit_stride, weights, fan_out
+            else:
+                factors = weights, 1, fan_out, inputs, BLOCK
+            multiply(Product(out, stride, *factors, rows, width, fan_in, False))
+
+        if is_last:
+            if by_sample:
+                transpose(work.outputs, BLOCK, out, stride, count, fan_out)
+            break
+        _activate(network.activation, out, stride, rows, width)
+        if by_sample:
+            sample_stride, unit_stride = stride, 1
+            for sample in range(count):
+                out[sample * stride + fan_out] = 1
+        else:
+            for column in range(0, BLOCK, LANES):
+                store(out + (fan_out * BLOCK + column), 1)
+        inputs, weights, hidden = out, weights + fan_in * fan_out, out + (fan_out + 1) * BLOCK
+    return 0
+
+
+def backward(network: Network, work: Workspace, count: int, gradient: Pointer) -> int:
+    """Add to `gradient` what `work.delta` implies for the parameters, summed over the block."""
+    columns = padded(count)
+    delta, spare, offset, inputs = work.delta, work.spare, network.size, work.hidden
+    for layer in range(1, network.layers):
+        inputs += network.shapes[2 * layer] * BLOCK
+
+    for layer in range(network.layers - 1, -1, -1):
+        fan_in, fan_out = network.shapes[2 * layer], network.shapes[2 * layer + 1]
+        inputs = inputs + -fan_in * BLOCK if layer else work.inputs
+        offset -= fan_in * fan_out
+        if layer == 0 and network.table:
+            for sample in range(count):
+                entry = gradient + np.int64(inputs[sample]) * fan_out
+                for unit in range(fan_out):
+                    entry[unit] += delta[unit * BLOCK + sample]
+            break
+
+        stride = padded(fan_out + 1)  # never a large power of two, whose rows would share cache sets
+        transpose(work.transposed, stride, delta, BLOCK, fan_out, count)
+        factors = inputs, BLOCK, 1, work.transposed, stride
+        multiply(Product(gradient + offset, fan_out, *factors, fan_in, fan_out, count, True))
+        if layer:
+            factors = network.params + offset, fan_out, 1, delta, BLOCK
+            multiply(Product(spare, BLOCK, *factors, fan_in - 1, columns, fan_out, False))
+            for unit in range(fan_in - 1):
+                for at in range(unit * BLOCK, unit * BLOCK + columns, LANES):
+                    store(spare + at, load(spare + at) * _slope(network.activation, load(inputs + at)))
+            delta, spare = spare, delta
+    return 0

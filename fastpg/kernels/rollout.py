@@ -1,0 +1,280 @@
+"""The rollout loop: act, step, record and restart, for one group of simulator instances."""
+
+from typing import Any
+
+from fastpg.kernels.policy import act, from_row
+from fastpg.kernels.streams import stream_for
+from fastpg.kernels.workspace import workspace
+from fastpg.layouts import (
+    BAD_ACTION,
+    BAD_OBSERVATION,
+    BAD_REWARD,
+    BLOCK,
+    ENDLESS_EPISODE,
+    SIMULATOR_FAILED,
+    Block,
+    Endings,
+    Fleet,
+    Functions,
+    Groups,
+    Plan,
+    Scratch,
+    Tape,
+    Task,
+)
+from fastpg.simd.inlining import inline, jit
+from fastpg.simd.lanes import (
+    LANES,
+    first_lanes,
+    is_finite,
+    lane_bits,
+    load,
+    lowest_bit,
+    store,
+)
+from fastpg.simd.native import call_with_struct, cancelled, copy, fetch_add
+from fastpg.simd.values import Pointer
+
+
+
+@inline
+def _block(
+    simulator: Functions, fleet: Fleet, tape: Tape, sizes: Any, first: Any, count: Any, row: Any
+) -> Block:
+    current = from_row(fleet.current, first, *sizes)
+    return Block(
+        count,
+        simulator.context,
+        fleet.states + first * simulator.state_size,
+        fleet.simulator_streams + first,
+        current.actions,
+        current.observations,
+        current.masks,
+        tape.rewards + row,
+        tape.terminated + row,
+        tape.truncated + row,
+    )
+
+
+@inline
+def _seed_episode(fleet: Fleet, plan: Plan, instance: Any) -> None:
+    episode = plan.first_episode + fleet.episodes[instance]
+    fleet.simulator_streams[instance] = stream_for(plan.simulator_key, episode)
+    fleet.policy_streams[instance] = stream_for(plan.policy_key, episode)
+    fleet.returns[instance] = fleet.lengths[instance] = 0
+
+
+@inline
+def _tally(fleet: Fleet, plan: Plan, tape: Tape, instance: Any, row: Any, count: Any) -> Any:
+    """Count one step for a vector of instances; returns the bits of those that need attention."""
+    inside = first_lanes(count)
+    returns = load(fleet.returns + instance, inside) + load(tape.rewards + row, inside)
+    lengths = load(fleet.lengths + instance, inside) + 1
+    terminated = load(tape.terminated + row, inside) != 0
+    truncated = (load(tape.truncated + row, inside) != 0) | (lengths >= plan.max_steps)
+    store(fleet.returns + instance, returns, inside)
+    store(fleet.lengths + instance, lengths, inside)
+    store(tape.terminated + row, terminated, inside)
+    store(tape.truncated + row, truncated, inside)
+    notable = terminated | truncated | ~is_finite(returns) | (lengths > plan.step_cap)
+    return lane_bits(inside & notable)
+
+
+@inline
+def _fail(groups: Groups, plan: Plan, task: Task, reason: Any, instance: Any) -> Any:
+    groups.failure[task.number], groups.culprit[task.number] = reason, instance
+    return fetch_add(plan.failures, 1)
+
+
+@jit
+def _simulate(function: int, block: Block, features: int, low: float, high: float) -> tuple[int, int]:
+    """Call the simulator and check what it observed. Returns a fault or 0, and the row at fault."""
+    completed = call_with_struct(function, block)
+    if completed != block.size:
+        return SIMULATOR_FAILED, min(max(completed, 0), block.size - 1)
+    for start in range(0, block.size * features, LANES):
+        inside = first_lanes(block.size * features - start)
+        seen = load(block.observations + start, inside)
+        outside = lane_bits(inside & ~((seen >= low) & (seen <= high)))
+        if outside:
+            return BAD_OBSERVATION, (start + lowest_bit(outside)) // features
+    return 0, 0
+
+
+@inline
+def _record_inputs(fleet: Fleet, tape: Tape, sizes: Any, first: Any, count: Any, row: Any) -> None:
+    recorded, current = from_row(tape.decisions, row, *sizes), from_row(fleet.current, first, *sizes)
+    copy(recorded.observations, current.observations, count * sizes[0].inputs)
+    copy(recorded.masks, current.masks, count * current.mask_size)
+
+
+@inline
+def _log_ending(
+    endings: Endings, ending: Any, fleet: Fleet, instance: Any, row: Any, features: Any
+) -> None:
+    endings.rows[ending] = row
+    endings.episodes[ending] = fleet.episodes[instance]
+    endings.returns[ending] = fleet.returns[instance]
+    endings.lengths[ending] = fleet.lengths[instance]
+    final = fleet.current.observations + instance * features
+    copy(endings.observations + ending * features, final, features)
+
+
+@jit
+def _copy_short(target: Pointer, source: Pointer, count: int) -> None:
+    for start in range(0, count, 4):
+        inside = first_lanes(count - start, 4)
+        store(target + start, load(source + start, inside), inside)
+
+
+@inline
+def _move_instance(fleet: Fleet, sizes: Any, target: Any, source: Any) -> None:
+    to, origin = (from_row(fleet.current, row, *sizes) for row in (target, source))
+    copy(to.observations, origin.observations, sizes[0].inputs)
+    copy(to.masks, origin.masks, origin.mask_size)
+    for column in (fleet.simulator_streams, fleet.policy_streams, *fleet[-3:]):
+        column[target] = column[source]
+
+
+def advance(
+    task: Task,
+    model: Any,
+    head: Any,
+    scratch: Scratch,
+    simulator: Functions,
+    fleet: Fleet,
+    plan: Plan,
+    groups: Groups,
+    tape: Tape,
+    endings: Endings,
+) -> Any:
+    """Run until the group's episodes, tape or log of endings run out. It can be called again."""
+    group, sizes, work = task.number, (model, head), workspace(scratch, task)
+    first, active = groups.first[group], groups.active[group]
+    row, ending = groups.row[group], groups.ending[group]
+    expected = model.inputs, plan.observation_low, plan.observation_high
+
+    while groups.started[group] < active and not cancelled(task):
+        instance = first + groups.started[group]
+        count = min(plan.strip, first + active - instance)
+        for offset in range(count):
+            _seed_episode(fleet, plan, instance + offset)
+        block = _block(simulator, fleet, tape, sizes, instance, count, row)
+        fault, culprit = _simulate(simulator.reset, block, *expected)
+        if fault:
+            return _fail(groups, plan, task, fault, instance + culprit)
+        groups.started[group] += count
+
+    while (
+        active
+        and row + active <= groups.row_stop[group]
+        and ending + active <= groups.ending_stop[group]
+        and not plan.failures[0]
+        and not cancelled(task)
+    ):
+        _record_inputs(fleet, tape, sizes, first, active, row)
+        if not plan.num_envs:
+            copy(tape.episodes + row, fleet.episodes + first, active)
+            copy(tape.times + row, fleet.lengths + first, active)
+
+        for offset in range(0, active, BLOCK):
+            instance, count = first + offset, min(BLOCK, active - offset)
+            done = act(
+                model,
+                head,
+                work,
+                from_row(fleet.current, instance, model, head),
+                count,
+                fleet.policy_streams + instance,
+                plan.deterministic,
+                tape.decisions.actions + (row + offset) * head.size,
+                tape.log_probs + (row + offset),
+            )
+            if done < count:
+                return _fail(groups, plan, task, BAD_ACTION, instance + done)
+
+        for offset in range(0, active, LANES):
+            store(tape.truncated + (row + offset), 0, first_lanes(active - offset))
+        offset = 0
+        while offset < active:
+            if offset and cancelled(task):
+                return 0
+            count = min(plan.strip, active - offset)
+            block = _block(simulator, fleet, tape, sizes, first + offset, count, row + offset)
+            fault, culprit = _simulate(simulator.step, block, *expected)
+            if fault:
+                return _fail(groups, plan, task, fault, first + offset + culprit)
+            offset += count
+
+        retired = 0
+        for column in range(0, active, LANES):
+            notable = _tally(fleet, plan, tape, first + column, row + column, active - column)
+            while notable:
+                offset = column + lowest_bit(notable)
+                instance, notable = first + offset, notable & (notable - 1)
+                if not is_finite(fleet.returns[instance]):
+                    return _fail(groups, plan, task, BAD_REWARD, instance)
+                if fleet.lengths[instance] > plan.step_cap:
+                    return _fail(groups, plan, task, ENDLESS_EPISODE, instance)
+                _log_ending(endings, ending, fleet, instance, row + offset, model.inputs)
+                ending += 1
+
+                if plan.num_envs:
+                    fleet.episodes[instance] += plan.num_envs
+                else:
+                    fleet.episodes[instance] = fetch_add(plan.next_episode, 1)
+                if not plan.num_envs and fleet.episodes[instance] >= plan.episodes:
+                    retired += 1
+                    continue
+                _seed_episode(fleet, plan, instance)
+                block = _block(simulator, fleet, tape, sizes, instance, 1, row + offset)
+                fault, _ = _simulate(simulator.reset, block, *expected)
+                if fault:
+                    return _fail(groups, plan, task, fault, instance)
+
+        if plan.keep_steps:
+            row += plan.num_envs if plan.num_envs else active
+        instance = first + active
+        while retired:  # keep the running instances together, so that no lane idles
+            instance -= 1
+            if fleet.episodes[instance] >= plan.episodes:
+                retired, active = retired - 1, active - 1
+                _move_instance(fleet, sizes, instance, first + active)
+                # States are swapped, not copied, as they may be handles to live objects.
+                here = fleet.states + instance * simulator.state_size
+                there = fleet.states + (first + active) * simulator.state_size
+                for word in range(simulator.state_size):
+                    here[word], there[word] = there[word], here[word]
+
+    groups.active[group], groups.row[group], groups.ending[group] = active, row, ending
+    return 0
+
+
+def regroup(
+    task: Task,
+    model: Any,
+    head: Any,
+    packed: Tape,
+    starts: Pointer,
+    stops: Pointer,
+    offsets: Pointer,
+    out: Tape,
+) -> int:
+    """Lay one group's packed steps end to end: episode e starts at row `offsets[e]` of `out`.
+
+    Episodes whose offset is negative are left out. The flags in `out` must start as false.
+    """
+    for row in range(starts[task.number], stops[task.number]):
+        if offsets[packed.episodes[row]] < 0:
+            continue
+        at = offsets[packed.episodes[row]] + packed.times[row]
+        source = from_row(packed.decisions, row, model, head)
+        target = from_row(out.decisions, at, model, head)
+        _copy_short(target.observations, source.observations, model.inputs)
+        _copy_short(target.actions, source.actions, head.size)
+        if source.mask_size:
+            copy(target.masks, source.masks, source.mask_size)
+        out.log_probs[at], out.rewards[at] = packed.log_probs[row], packed.rewards[row]
+        if packed.terminated[row] | packed.truncated[row]:
+            out.terminated[at], out.truncated[at] = packed.terminated[row], packed.truncated[row]
+    return 0

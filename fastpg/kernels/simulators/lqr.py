@@ -1,0 +1,53 @@
+"""A linear-quadratic regulator. The state is x followed by the number of steps taken.
+
+The parameters are the horizon, the initial and the process s.d., then A, B, Q, R and P, row-major.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastpg.layouts import MAX_LQR_SIZE
+from fastpg.simd.inlining import jit
+from fastpg.simd.native import stack_array
+
+
+def _row_times(params: Any, matrix: int, row: int, vector: Any, size: int) -> float:
+    total = 0.0
+    for column in range(size):
+        total += params[np.uint64(matrix + row * size + column)] * vector[column]
+    return total
+
+
+def _quadratic(params: Any, matrix: int, vector: Any, size: int) -> float:
+    total = 0.0
+    for row in range(size):
+        total += vector[row] * row_times(params, matrix, row, vector, size)
+    return total
+
+
+row_times, quadratic = jit(_row_times, forceinline=True), jit(_quadratic, forceinline=True)
+
+
+def reset(state: Any, params: Any, rng: Any) -> None:
+    for index in range(state.size - 1):
+        state[index] = rng.normal(0.0, params[1])
+
+
+def step(state: Any, action: Any, params: Any, rng: Any) -> tuple[float, bool]:
+    n, m = state.size - 1, action.size
+    a = 3
+    b = a + n * n
+    q = b + n * m
+    r = q + n * n
+    p = r + m * m
+    cost = quadratic(params, q, state, n) + quadratic(params, r, action, m)
+
+    moved = stack_array(MAX_LQR_SIZE, np.float64)
+    for row in range(n):
+        moved[row] = row_times(params, a, row, state, n) + row_times(params, b, row, action, m)
+    for row in range(n):
+        state[row] = rng.normal(moved[row], params[2])
+    state[n] += 1
+    finished = state[n] >= params[0]
+    return -cost - (quadratic(params, p, state, n) if finished else 0.0), finished

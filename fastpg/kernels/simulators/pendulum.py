@@ -1,0 +1,32 @@
+"""Pendulum-v1. The state is the angle from upright and its rate."""
+
+import math
+from typing import Any
+
+from fastpg.simd.elementary import floor, sin_cos
+from fastpg.simd.lanes import clip
+
+MAX_SPEED = 8.0
+MAX_TORQUE = 2.0
+
+
+def reset(state: Any, params: Any, rng: Any) -> None:
+    state[0] = rng.uniform(-math.pi, math.pi)
+    state[1] = rng.uniform(-1.0, 1.0)
+
+
+def step(state: Any, action: Any, params: Any, rng: Any) -> tuple[float, bool]:
+    gravity, mass, length, dt = params[0], params[1], params[2], params[3]
+    angle, spin, torque = state[0], state[1], clip(action[0], -MAX_TORQUE, MAX_TORQUE)
+    tilt = angle - math.tau * floor(angle * (1 / math.tau) + 0.5)
+    cost = tilt * tilt + 0.1 * spin * spin + 0.001 * torque * torque
+
+    acceleration = 1.5 * gravity / length * sin_cos(angle)[0] + 3 / (mass * length**2) * torque
+    state[1] = clip(spin + dt * acceleration, -MAX_SPEED, MAX_SPEED)
+    state[0] = angle + dt * state[1]
+    return -cost, False
+
+
+def observe(state: Any, params: Any, out: Any) -> None:
+    out[1], out[0] = sin_cos(state[0])
+    out[2] = state[1]

@@ -1,0 +1,22 @@
+"""Working memory for one block of samples. Buffers are feature-major, so lanes are samples."""
+
+from typing import Any
+
+from fastpg.layouts import BLOCK, Scratch, Task, Workspace
+from fastpg.simd.inlining import inline
+from fastpg.simd.lanes import LANES
+from fastpg.simd.native import aligned
+
+
+@inline
+def workspace(scratch: Scratch, task: Task) -> Workspace:
+    inputs = aligned(scratch.memory + task.worker * scratch.per_worker)
+    hidden = inputs + scratch.input_rows * BLOCK
+    rest = hidden + scratch.hidden_rows * BLOCK
+    return Workspace(inputs, hidden, *(rest + i * BLOCK * scratch.widest for i in range(6)))
+
+
+@inline
+def padded(count: Any) -> Any:
+    """`count` rounded up to whole vectors."""
+    return (count + (LANES - 1)) & -LANES

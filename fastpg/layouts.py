@@ -1,0 +1,202 @@
+"""The records and constants that Python and the kernels share. Importing it costs nothing."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+Buffer: TypeAlias = Any  # a contiguous array in Python, and a pointer to its data in a kernel
+
+BLOCK = 64  # samples that go through a network together
+TANH, RELU = range(2)
+MAX_LQR_SIZE = 256
+
+# Why a rollout stopped early.
+SIMULATOR_FAILED, BAD_OBSERVATION, BAD_REWARD, BAD_ACTION, ENDLESS_EPISODE = range(1, 6)
+
+
+class Task(NamedTuple):
+    """Which share of a launch a kernel is to do. The launcher fills it in."""
+
+    number: int
+    total: int
+    worker: int
+    poll: int
+    job: int
+
+
+class Scratch(NamedTuple):
+    """Working memory: `per_worker` elements for each thread, counted in rows of BLOCK."""
+
+    memory: Buffer
+    per_worker: int
+    input_rows: int
+    hidden_rows: int
+    widest: int
+
+
+class Workspace(NamedTuple):
+    """A thread's memory for one block. A row holds one feature of BLOCK samples."""
+
+    inputs: Buffer
+    hidden: Buffer
+    outputs: Buffer
+    probabilities: Buffer
+    actions: Buffer
+    delta: Buffer  # the derivative of the objective with respect to the outputs
+    spare: Buffer
+    transposed: Buffer
+
+
+class Network(NamedTuple):
+    """Layer i is a `shapes[i]` matrix in `params`, input-major, with the bias as its last row.
+
+    If `table` is set, the one input is a row number in the first matrix, which has no bias.
+    Otherwise the inputs are clip((observation - shift) * scale, -limit, limit).
+
+    Kernels reach its passes by address, so these are compiled once and other models can stand in.
+    """
+
+    forward: int
+    backward: int
+    params: Buffer
+    shapes: Buffer
+    layers: int
+    size: int
+    inputs: int
+    outputs: int
+    activation: int
+    table: int
+    shift: Buffer
+    scale: Buffer
+    limit: float
+
+
+class Categorical(NamedTuple):
+    """`size` independent choices: the i-th has `choices[i]` logits, numbered from `starts[i]`."""
+
+    size: int
+    choices: Buffer
+    starts: Buffer
+
+
+class Gaussian(NamedTuple):
+    """Independent normal actions. Learnt log s.d.s lie at `learnt_at` in the parameters, or -1."""
+
+    size: int
+    log_std: Buffer
+    learnt_at: int
+    low: Buffer
+    high: Buffer
+
+
+class Decisions(NamedTuple):
+    """One row per step: what the policy saw, was allowed (if `mask_size`), and did."""
+
+    observations: Buffer
+    masks: Buffer
+    mask_size: int
+    actions: Buffer
+
+
+class Block(NamedTuple):
+    """`fastpg_block` in fastpg.h."""
+
+    size: int
+    context: Buffer
+    states: Buffer
+    streams: Buffer
+    actions: Buffer
+    observations: Buffer
+    masks: Buffer
+    rewards: Buffer
+    terminated: Buffer
+    truncated: Buffer
+
+
+class Sizes(NamedTuple):
+    """Row lengths of a simulator. An `action` of 0 stands for one bare integer."""
+
+    state: int
+    params: int
+    observation: int
+    action: int
+    mask: int
+
+
+class Functions(NamedTuple):
+    """A simulator as the rollout loop sees it: two C functions of a `Block`, and their data."""
+
+    reset: int
+    step: int
+    context: Buffer
+    state_size: int
+
+
+class Fleet(NamedTuple):
+    """One row per running instance of a simulator."""
+
+    states: Buffer
+    simulator_streams: Buffer
+    policy_streams: Buffer
+    current: Decisions  # its actions are the clipped ones that the simulator is given
+    episodes: Buffer
+    returns: Buffer
+    lengths: Buffer
+
+
+class Plan(NamedTuple):
+    """What a rollout is to do.
+
+    With `num_envs` set, a step of all instances fills one row of a rectangular tape and an
+    instance's next episode is numbered `num_envs` higher. With 0, steps are packed as they come
+    and instances draw episode numbers from `next_episode` until it reaches `episodes`.
+    """
+
+    simulator_key: int
+    policy_key: int
+    deterministic: int
+    num_envs: int
+    first_episode: int  # added to an episode's number to choose its random streams
+    next_episode: Buffer
+    episodes: int
+    max_steps: int
+    step_cap: int
+    observation_low: float
+    observation_high: float
+    strip: int  # instances per simulator call; Ctrl-C is noticed between calls
+    keep_steps: int
+    failures: Buffer
+
+
+class Groups(NamedTuple):
+    """One entry per group of instances: a group is one task, and resumes from here."""
+
+    first: Buffer
+    active: Buffer
+    started: Buffer
+    row: Buffer
+    row_stop: Buffer
+    ending: Buffer
+    ending_stop: Buffer
+    failure: Buffer
+    culprit: Buffer
+
+
+class Tape(NamedTuple):
+    """One row per recorded step. `episodes` and `times` are written only when steps are packed."""
+
+    decisions: Decisions
+    log_probs: Buffer
+    rewards: Buffer
+    terminated: Buffer
+    truncated: Buffer
+    episodes: Buffer
+    times: Buffer
+
+
+class Endings(NamedTuple):
+    """One row per episode that ended; `rows` says where on the tape."""
+
+    rows: Buffer
+    episodes: Buffer
+    returns: Buffer
+    lengths: Buffer
+    observations: Buffer

@@ -1,0 +1,117 @@
+"""The functions from observations to outputs that policies and critics are made of."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastpg.layouts import BLOCK, RELU, TANH, Network, Scratch, Workspace
+from fastpg.runtime.arrays import Array
+from fastpg.runtime.cache import kernel
+from fastpg.runtime.checks import choice, require_memory, whole_number
+from fastpg.runtime.threads import threads_for
+from fastpg.spaces import ObservationFormat
+
+ACTIVATIONS = {"tanh": TANH, "relu": RELU}
+_SECONDS_PER_TASK = 0.02  # short enough for Ctrl-C, which is noticed between tasks
+
+
+@functools.cache
+def _pass_address(name: str, dtype: np.dtype[Any]) -> int:
+    real, shapes = np.zeros(0, dtype), np.zeros(0, np.int64)
+    network = Network(0, 0, real, shapes, 0, 0, 0, 0, 0, 0, real, real, 0.0)
+    rest = (real, 0, 0) if name == "forward" else (0, real)
+    work = Workspace._make(real for _ in Workspace._fields)
+    return kernel(f"network.{name}").address(network, work, *rest)
+
+
+class Layers:
+    """The shape of a network and how it scales its inputs. Its parameters are kept by its owner."""
+
+    def __init__(
+        self, observations: ObservationFormat, hidden: Sequence[int], outputs: int, activation: str
+    ) -> None:
+        if np.ndim(hidden) != 1:
+            raise ValueError(f"hidden must list the layers' widths, like (64, 64), not {hidden!r}")
+        self.hidden = tuple(whole_number("each width in hidden", width) for width in hidden)
+        self.activation = choice("activation", activation, ACTIVATIONS)
+        self.inputs, self.outputs = observations.size, outputs
+        self.table = bool(observations.states)
+
+        rows = [observations.states or self.inputs + 1, *(width + 1 for width in self.hidden)]
+        shapes = list(zip(rows, [*self.hidden, outputs], strict=True))
+        self.size = sum(map(math.prod, shapes))
+        require_memory(f"a network of {self.size:,} parameters", 32 * self.size)
+        self.shapes = np.array(shapes, np.int64)
+        self.sample_seconds = 2e-9 + 1.5e-11 * (self.size - self.table * math.prod(shapes[0]))
+
+        self.shift = np.full(self.inputs, observations.low if self.table else 0.0, np.float64)
+        self.scale = np.ones(self.inputs)
+        self.limit = math.inf
+
+    def matrices(self, params: Array) -> list[Array]:
+        """Views of each layer's input-major matrix, with its bias as the last row."""
+        bounds = itertools.pairwise([0, *np.cumsum(self.shapes.prod(axis=1))])
+        return [params[a:b].reshape(s) for (a, b), s in zip(bounds, self.shapes, strict=True)]
+
+    def initial_params(self, seed: int, output_gain: float) -> Array:
+        """Zero if linear; otherwise orthogonal weights and zero biases."""
+        params = np.zeros(self.size)
+        if not self.hidden:
+            return params
+        rng = np.random.default_rng(seed)
+        gains = [math.sqrt(2)] * len(self.hidden) + [output_gain]
+        for layer, (matrix, gain) in enumerate(zip(self.matrices(params), gains, strict=True)):
+            if self.table and layer == 0:
+                matrix[:] = rng.standard_normal(matrix.shape)
+                continue
+            weights = matrix[:-1] if len(matrix) > matrix.shape[1] else matrix[:-1].T
+            basis, triangle = np.linalg.qr(rng.standard_normal(weights.shape))
+            weights[:] = gain * basis * np.sign(np.diag(triangle))
+        return params
+
+    def record(self, params: Array, *, differentiable: bool = False) -> Network:
+        """The kernels' view of the network. Observations must have the precision of `params`."""
+        return Network(
+            _pass_address("forward", params.dtype),
+            _pass_address("backward", params.dtype) if differentiable else 0,
+            params,
+            self.shapes,
+            len(self.shapes),
+            self.size,
+            self.inputs,
+            self.outputs,
+            ACTIVATIONS[self.activation],
+            self.table,
+            self.shift.astype(params.dtype),
+            self.scale.astype(params.dtype),
+            self.limit,
+        )
+
+    def scratch(self, workers: int, dtype: Any = np.float32) -> Scratch:
+        """Memory for `kernels.workspace`, with room for its padding and alignment."""
+        input_rows = self.inputs + 16
+        hidden_rows = sum(self.hidden) + len(self.shapes) + self.outputs + 16
+        widest = max((*self.hidden, self.outputs)) + 16
+        per_worker = BLOCK * (input_rows + hidden_rows + 6 * widest + 1)
+        memory = np.empty(workers * per_worker, dtype)
+        return Scratch(memory, per_worker, input_rows, hidden_rows, widest)
+
+    def split(self, rows: int) -> tuple[int, int]:
+        """The numbers of tasks and threads for a forward pass over this many samples."""
+        seconds = rows * self.sample_seconds
+        threads = threads_for(seconds)
+        return max(4 * threads - 3, math.ceil(seconds / _SECONDS_PER_TASK)), threads
+
+    def evaluate(self, params: Array, observation_rows: Array) -> Array:
+        rows = len(observation_rows)
+        tasks, threads = self.split(rows)
+        out = np.empty((rows, self.outputs), params.dtype)
+        scratch = self.scratch(threads, params.dtype)
+        kernel("batches.outputs")(
+            tasks, threads, self.record(params), scratch, observation_rows, rows, out
+        )
+        return out

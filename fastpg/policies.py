@@ -1,0 +1,252 @@
+"""Stochastic policies: a model of the observation, read as a distribution over actions."""
+
+import abc
+import copy
+from collections.abc import Sequence
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from fastpg.envs.registry import as_simulator
+from fastpg.envs.simulator import Simulator
+from fastpg.layouts import Categorical, Decisions, Gaussian
+from fastpg.models import Layers
+from fastpg.runtime.arrays import Array, finite_array, require_finite
+from fastpg.runtime.cache import kernel
+from fastpg.runtime.seeds import derive_seeds
+from fastpg.spaces import Shape
+
+_INITIAL_OUTPUT_GAIN = 0.01  # so that a new network acts almost as a zero linear policy does
+
+
+class Policy(abc.ABC):
+    """Observations may be one or an array of them, and `action_mask` is shaped to match."""
+
+    model: Layers
+    _params: Array
+
+    def __init__(self, simulator: Simulator, seed: int | None) -> None:
+        self.observation_format = simulator.observation_format
+        self.action_format = simulator.action_format
+        self._weights_seed, self.key = derive_seeds(seed, 2)
+        self.draws = 0  # with `key`, the random state of `act` and `sample`
+
+    @abc.abstractmethod
+    def head(self, params: Array) -> Categorical | Gaussian:
+        """The kernels' view of the distribution."""
+
+    @property
+    def params(self) -> Array:
+        """Every learnt number, as one float64 vector. Assigning copies."""
+        return self._params
+
+    @params.setter
+    def params(self, params: Any) -> None:
+        self._params = finite_array("params", params, self._params.shape)
+
+    @property
+    def weights(self) -> Array:
+        """A linear policy's [outputs, features] matrix, in the observation's own units.
+
+        With discrete observations it is the table, [outputs, states].
+        """
+        matrix = self._linear_matrix()
+        return _read_only(matrix.T.copy() if self.model.table else matrix[:-1].T * self.model.scale)
+
+    @weights.setter
+    def weights(self, weights: Any) -> None:
+        self._set_linear(finite_array("weights", weights, self.weights.shape), self.bias)
+
+    @property
+    def bias(self) -> Array:
+        """A linear policy's outputs for an observation of zeros. A table has none."""
+        if self.model.table:
+            return _read_only(np.zeros(self.model.outputs))
+        return _read_only(self._linear_matrix()[-1] - self.weights @ self.model.shift)
+
+    @bias.setter
+    def bias(self, bias: Any) -> None:
+        self._set_linear(self.weights, finite_array("bias", bias, self.bias.shape))
+
+    def act(self, observations: Any, *, deterministic: bool = False, action_mask: Any = None) -> Any:
+        """Actions that are ready for `env.step`: clipped to the bounds, in the space's type."""
+        clipped, _, _, leading = self._choose(observations, action_mask, deterministic)
+        return self.action_format.for_environment(clipped, leading)
+
+    def sample(self, observations: Any, *, action_mask: Any = None) -> tuple[Any, Any]:
+        """Unclipped actions and their log-probabilities, as learning needs them."""
+        _, actions, log_probs, leading = self._choose(observations, action_mask, False)
+        return self.action_format.for_environment(actions, leading), log_probs.reshape(leading)[()]
+
+    def log_prob(self, observations: Any, actions: Any, *, action_mask: Any = None) -> Any:
+        """Log-probabilities, or log-densities of unclipped actions, computed in float64."""
+        decisions, leading = self.decisions(observations, actions, action_mask, np.float64)
+        log_probs = self.log_probs_of(decisions, self.params)
+        if np.isnan(log_probs).any():
+            self.explain_failure(decisions)
+        return log_probs.reshape(leading)[()]
+
+    def copy(self) -> Self:
+        return copy.deepcopy(self)
+
+    def decisions(
+        self, observations: Any, actions: Any, action_mask: Any, dtype: Any = np.float32
+    ) -> tuple[Decisions, Shape]:
+        """Checked rows for the kernels, and the shape that they were flattened from."""
+        rows, leading = self.observation_format.rows(observations, dtype)
+        masks = self.action_format.mask_rows(action_mask, leading)
+        taken = self.action_format.rows(actions, leading, dtype)
+        return Decisions(rows, masks, masks.shape[1], taken), leading
+
+    def records(self, params: Array | None = None, *, differentiable: bool = False) -> tuple[Any, Any]:
+        """The model and the head, computing in the precision of `params` or else in float32."""
+        if params is None:
+            params = self.params.astype(np.float32)
+        return self.model.record(params, differentiable=differentiable), self.head(params)
+
+    def log_probs_of(self, decisions: Decisions, params: Array) -> Array:
+        rows = len(decisions.observations)
+        tasks, threads = self.model.split(rows)
+        scratch, out = self.model.scratch(threads, params.dtype), np.empty(rows, params.dtype)
+        kernel("batches.log_probs")(
+            tasks, threads, *self.records(params), scratch, decisions, rows, out
+        )
+        return out
+
+    def require_fit(self, simulator: Simulator) -> None:
+        pairs: Any = (
+            ("observations", self.observation_format, simulator.observation_format),
+            ("actions", self.action_format, simulator.action_format),
+        )
+        for what, ours, theirs in pairs:
+            if ours is not theirs and not ours.matches(theirs):
+                raise ValueError(
+                    f"the policy does not fit {simulator.name}: its {what} are {ours.space}, "
+                    f"but the environment's are {theirs.space}"
+                )
+        require_finite("policy.params", self.params)
+
+    def explain_failure(self, decisions: Decisions) -> NoReturn:
+        """Raise the reason why a distribution was not finite."""
+        require_finite("observations", decisions.observations)
+        require_finite("policy.params", self.params)
+        if self.action_format.has_dead_end(decisions.masks):
+            raise ValueError("the action mask allows no valid action")
+        raise ValueError(
+            "the policy's output is not finite: its parameters reach "
+            f"{np.abs(self.params).max():.3g} and the observations "
+            f"{np.abs(decisions.observations).max():.3g}"
+        )
+
+    def _choose(self, observations: Any, mask: Any, greedy: bool) -> tuple[Array, Array, Array, Shape]:
+        rows, leading = self.observation_format.rows(observations)
+        masks, count = self.action_format.mask_rows(mask, leading), len(rows)
+        clipped, actions = np.empty((2, count, self.action_format.size), self.action_format.dtype)
+        decisions = Decisions(rows, masks, masks.shape[1], clipped)
+        log_probs = np.empty(count, np.float32)
+        tasks, threads = self.model.split(count)
+        arguments = (decisions, count, self.key, self.draws, bool(greedy), actions, log_probs)
+        scratch = self.model.scratch(threads)
+        if kernel("batches.sample")(tasks, threads, *self.records(), scratch, *arguments):
+            self.explain_failure(decisions)
+        self.draws += 0 if greedy else count
+        return clipped, actions, log_probs, leading
+
+    def _linear_matrix(self) -> Array:
+        if not isinstance(self.model, Layers) or self.model.hidden:
+            raise ValueError("only a linear policy has weights and a bias; use params")
+        return self.model.matrices(self.params)[0]
+
+    def _set_linear(self, weights: Array, bias: Array) -> None:
+        self._params = self._params.copy()
+        matrix = self._linear_matrix()
+        if self.model.table:
+            matrix[:] = weights.T + bias
+        else:
+            matrix[:-1], matrix[-1] = (weights / self.model.scale).T, bias + weights @ self.model.shift
+
+
+def _read_only(array: Array) -> Array:
+    """Editing a derived array would silently change nothing."""
+    array.flags.writeable = False
+    return array
+
+
+class CategoricalPolicy(Policy):
+    """A softmax over each choice of a Discrete or MultiDiscrete action."""
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        hidden: Sequence[int] = (),
+        activation: str = "tanh",
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(as_simulator(env), seed)
+        actions = self.action_format
+        if not actions.discrete:
+            raise ValueError(f"{actions.space} is not discrete; use GaussianPolicy")
+        self.model = Layers(self.observation_format, hidden, actions.options, activation)
+        self._params = self.model.initial_params(self._weights_seed, _INITIAL_OUTPUT_GAIN)
+
+    def head(self, params: Array) -> Categorical:
+        actions = self.action_format
+        return Categorical(actions.size, actions.choices, actions.low)
+
+
+class GaussianPolicy(Policy):
+    """Independent normal actions whose standard deviations do not depend on the observation.
+
+    `std` is one number or one per action. It defaults to a quarter of the action's range, or to
+    0.5 where that is unbounded. With `learn_std`, its logarithms are the last of `params`.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        hidden: Sequence[int] = (),
+        activation: str = "tanh",
+        std: Any = None,
+        learn_std: bool = True,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(as_simulator(env), seed)
+        actions = self.action_format
+        if actions.discrete:
+            raise ValueError(f"{actions.space} is not continuous; use CategoricalPolicy")
+        self.model = Layers(self.observation_format, hidden, actions.size, activation)
+        self.learn_std = bool(learn_std)
+        weights = self.model.initial_params(self._weights_seed, _INITIAL_OUTPUT_GAIN)
+        self._params = np.append(weights, np.zeros(actions.size * self.learn_std))
+        span = actions.high.astype(np.float64) - actions.low
+        self.std = np.where((span > 0) & (span < 1e30), span / 4, 0.5) if std is None else std
+
+    @property
+    def std(self) -> Array:
+        return _read_only(np.exp(self.head(self.params).log_std))
+
+    @std.setter
+    def std(self, std: Any) -> None:
+        size, values = self.action_format.size, finite_array("std", std).ravel()
+        if values.size not in (1, size) or values.min() <= 0:
+            raise ValueError(f"std must be positive, one number or {size}, not {std!r}")
+        log_std = np.log(values) + np.zeros(size)
+        if self.learn_std:
+            self._params = np.append(self._params[: self.model.size], log_std)
+        else:
+            self._fixed_log_std = log_std
+
+    def head(self, params: Array) -> Gaussian:
+        actions = self.action_format
+        if self.learn_std:
+            log_std, learnt_at = params[self.model.size :], self.model.size
+        else:
+            log_std, learnt_at = self._fixed_log_std.astype(params.dtype), -1
+        return Gaussian(actions.size, log_std, learnt_at, actions.low, actions.high)
+
+
+def default_policy(simulator: Simulator, hidden: Sequence[int], seed: int | None) -> Policy:
+    kind = CategoricalPolicy if simulator.action_format.discrete else GaussianPolicy
+    return kind(simulator, hidden=hidden, seed=seed)

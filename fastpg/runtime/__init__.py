@@ -1,0 +1,1 @@
+"""Compiling, caching and launching kernels, and checking what goes into them."""

@@ -1,0 +1,74 @@
+"""Array-likes from any library, as NumPy arrays and back again."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def as_array(name: str, value: Any) -> Array:
+    """`value` as a NumPy array of real numbers, without copying where that is possible."""
+    if type(value) is not np.ndarray:
+        value = _foreign_array(name, value)
+    array: Array = value
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.name == "bfloat16":
+        return array.astype(np.float32)
+    if array.dtype.kind == "O":  # such as a pandas column, or flags gathered from `info` dicts
+        inferred = np.array(array.tolist())
+        if inferred.dtype.kind in "biuf":
+            return inferred
+    raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+
+
+def _foreign_array(name: str, value: Any) -> Any:
+    if _is_instance(value, "torch", "Tensor"):
+        if value.dtype == sys.modules["torch"].bfloat16:
+            value = value.float()
+        return value.numpy(force=True)
+    if _is_instance(value, "numpy.ma", "MaskedArray") and value.mask.any():
+        raise ValueError(f"{name} has masked entries; pass its data, and say which count in `mask`")
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """Without importing the module: if it is not loaded, none of its objects exist."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def like(original: Any, result: Array) -> Any:
+    """`result` as a torch tensor or JAX array beside `original`, if that is one."""
+    if type(original) is np.ndarray:
+        return result
+    if _is_instance(original, "torch", "Tensor"):
+        tensor = sys.modules["torch"].from_numpy(result)
+        return tensor if original.is_cpu else tensor.to(original.device)
+    if _is_instance(original, "jax", "Array"):
+        jax = sys.modules["jax"]
+        if jax.dtypes.canonicalize_dtype(result.dtype) == result.dtype:
+            same_shape = result.shape == original.shape
+            return jax.device_put(result, original.sharding if same_shape else None)
+    return result
+
+
+def finite_array(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Array:
+    """A float64 copy of `value`, which must be finite and, if one is given, of this shape."""
+    array = np.array(as_array(name, value), np.float64, order="C")
+    if shape is not None and array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    require_finite(name, array)
+    return array
+
+
+def require_finite(name: str, array: Array) -> None:
+    finite = np.isfinite(array)
+    if not finite.all():
+        index = tuple(map(int, np.unravel_index(finite.argmin(), array.shape)))
+        raise ValueError(f"{name} must be finite, but holds {array[index]} at index {list(index)}")

@@ -1,0 +1,75 @@
+"""Checks of scalar arguments, with errors that name the argument."""
+
+import difflib
+import math
+import operator
+from collections.abc import Collection
+from typing import Any
+
+
+def whole_number(name: str, value: Any, *, least: int = 1, most: int = 2**62) -> int:
+    """`value` as an int. Floats such as 1e6 pass if they are whole."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise ValueError(f"{name} must be a whole number, not {value!r}")
+    number = operator.index(value)
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    if number > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {number:,}")
+    return number
+
+
+def real_number(name: str, value: Any) -> float:
+    if not hasattr(value, "__float__") or getattr(value, "ndim", 0):
+        raise ValueError(f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def fraction(name: str, value: Any) -> float:
+    number = real_number(name, value)
+    if not 0 <= number <= 1:
+        raise ValueError(f"{name} must be in [0, 1], not {number}")
+    return number
+
+
+def positive(name: str, value: Any, *, infinite: bool = False) -> float:
+    number = real_number(name, value)
+    if not number > 0 or (number == math.inf and not infinite):
+        raise ValueError(f"{name} must be positive{'' if infinite else ' and finite'}, not {number}")
+    return number
+
+
+def non_negative(name: str, value: Any) -> float:
+    number = real_number(name, value)
+    if not 0 <= number < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, not {number}")
+    return number
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """The member of `choices` that `value` spells, whatever its case and word separators."""
+    spellings = {_plain(known): known for known in choices}
+    if isinstance(value, str) and _plain(value) in spellings:
+        return spellings[_plain(value)]
+    close = difflib.get_close_matches(_plain(str(value)), spellings, n=1)
+    advice = f"did you mean {spellings[close[0]]!r}?" if close else f"use {', '.join(choices)}"
+    raise ValueError(f"unknown {name} {value!r}; {advice}")
+
+
+def _plain(word: str) -> str:
+    return word.lower().replace("-", "").replace("_", "")
+
+
+def require_memory(what: str, size: float) -> None:
+    """Refuse, before allocating, what the operating system would kill the process for."""
+    if size < 2**28:
+        return
+    import psutil
+
+    available = psutil.virtual_memory().available
+    if size > available:
+        raise MemoryError(
+            f"{what} needs {size / 2**30:,.1f} GiB of memory; {available / 2**30:,.1f} GiB is free"
+        )

@@ -1,0 +1,62 @@
+"""The thread count, and the lazy pool of helpers that share a kernel's tasks with its caller."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from fastpg.runtime.checks import whole_number
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+MAX_THREADS = 1024
+# Waking a helper takes tens of microseconds, so each must be given at least this much to do.
+SECONDS_PER_THREAD = 50e-6
+
+_chosen_threads: int | None = None
+
+
+def set_num_threads(n: int) -> None:
+    """Use at most `n` threads, the caller's included. With 1, fastpg starts none."""
+    global _chosen_threads
+    _chosen_threads = whole_number("the number of threads", n, most=MAX_THREADS)
+
+
+def get_num_threads() -> int:
+    """The number set, else `FASTPG_NUM_THREADS`, else the CPUs that this process may use."""
+    if _chosen_threads is not None:
+        return _chosen_threads
+    if setting := os.environ.get("FASTPG_NUM_THREADS", "").strip():
+        number = int(setting) if setting.isdecimal() else setting
+        return whole_number("FASTPG_NUM_THREADS", number, most=MAX_THREADS)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def threads_for(seconds: float) -> int:
+    """How many threads are worth using on work that takes one thread about this long."""
+    worthwhile = int(seconds / SECONDS_PER_THREAD)
+    return min(worthwhile, get_num_threads()) if worthwhile > 1 else 1
+
+
+def recruit(work: Callable[[int], None], helpers: int) -> None:
+    """Have pool threads call `work(1)` to `work(helpers)`, without waiting for them."""
+    # Executors refuse work at interpreter exit; the caller then does every task itself.
+    with contextlib.suppress(RuntimeError):
+        pool = _pool(get_num_threads() - 1 or 1)
+        for worker in range(1, helpers + 1):
+            pool.submit(work, worker)
+
+
+@functools.lru_cache(maxsize=1)
+def _pool(size: int) -> "ThreadPoolExecutor":
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(size, thread_name_prefix="fastpg")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -1,0 +1,189 @@
+"""Collecting experience: `Collector`, and the one-off `rollout` and `evaluate`."""
+
+import functools
+from typing import Any, Self
+
+import numpy as np
+
+from fastpg.batch import Batch
+from fastpg.envs.registry import as_simulator
+from fastpg.envs.simulator import Instances
+from fastpg.layouts import Fleet
+from fastpg.policies import Policy
+from fastpg.runtime.arrays import Array
+from fastpg.runtime.checks import require_memory, whole_number
+from fastpg.runtime.seeds import derive_seeds
+from fastpg.runtime.threads import get_num_threads
+from fastpg.sampling import tapes
+from fastpg.sampling.running import Run, new_fleet
+
+_INSTANCES_PER_THREAD = 64
+_PACKED_TAPE_BYTES = 2**20
+
+
+class Collector:
+    """Runs policies in `num_envs` copies of an environment, continuing where it stopped.
+
+    Episodes are numbered, and the number and the seed alone decide an episode's randomness.
+    `num_envs` defaults to 1 for `steps=`. For `episodes=` it affects only the speed.
+    """
+
+    def __init__(self, env: Any, *, num_envs: int | None = None, seed: int | None = None) -> None:
+        self.simulator = as_simulator(env)
+        fixed = self.simulator.fixed_count
+        self.num_envs = fixed if num_envs is None else whole_number("num_envs", num_envs)
+        if fixed not in (None, self.num_envs):
+            raise ValueError(
+                f"num_envs is {num_envs}, but the object passed as env holds {fixed}; "
+                "pass an id or a function that makes an environment"
+            )
+        simulator_key, policy_key = derive_seeds(seed, 2)
+        self.keys = simulator_key, policy_key
+        self.first_episode = 0  # of the fleet's numbering, or of the next one if there is no fleet
+        self.fleet: Fleet | None = None  # the episodes that `steps=` left open
+        self._instances: Instances | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def collect(
+        self, policy: Policy, *, episodes: int | None = None, steps: int | None = None
+    ) -> Batch:
+        """Whole `episodes` end to end, or `steps` steps of every environment.
+
+        Asking for whole episodes, and any error, drops the episodes that were open.
+        """
+        if (episodes is None) == (steps is None):
+            raise ValueError("give either episodes or steps")
+        if steps is not None:
+            return self._collect_steps(policy, whole_number("steps", steps))
+        assembler = self._run_episodes(policy, episodes, keep_steps=True)
+        return assembler.batch(masked=self._gave_masks)
+
+    def returns(self, policy: Policy, *, episodes: int, deterministic: bool = False) -> Array:
+        """One undiscounted return per episode, keeping none of the steps."""
+        return self._run_episodes(policy, episodes, deterministic=deterministic).returns
+
+    def drop_open_episodes(self) -> None:
+        if self.fleet is not None:
+            self.first_episode += int(self.fleet.episodes.max()) + 1
+            self.fleet = None
+
+    def close(self) -> None:
+        """Release the environments that the collector made. Collecting again makes new ones."""
+        self.drop_open_episodes()
+        instances, self._instances = self._instances, None
+        if instances is not None:
+            instances.close()
+
+    def instances(self, count: int) -> Instances:
+        if self._instances is None or len(self._instances.states) < count:
+            self.close()
+            size = tapes.bytes_per_step(self.simulator) + 64
+            require_memory(f"running {count:,} environments", count * size)
+            self._instances = self.simulator.open(count)
+        return self._instances
+
+    @property
+    def _gave_masks(self) -> bool:
+        return self._instances is not None and self._instances.gave_masks
+
+    def _require_fit(self, policy: Policy) -> None:
+        if not isinstance(policy, Policy):
+            raise ValueError(f"policy must be a fastpg policy, not {policy!r}")
+        policy.require_fit(self.simulator)
+
+    def _collect_steps(self, policy: Policy, steps: int) -> Batch:
+        self._require_fit(policy)
+        simulator, count = self.simulator, self.num_envs or 1
+        require_memory(
+            f"a batch of {steps:,} steps x {count:,} environments",
+            steps * count * tapes.bytes_per_step(simulator),
+        )
+        tape, instances = tapes.blank_tape(simulator, steps * count), self.instances(count)
+        started = self.fleet is not None
+        fleet = self.fleet = self.fleet or new_fleet(simulator, instances, count)
+        place = (simulator, instances, fleet, policy, self.keys, self.first_episode)
+        run = Run(*place, steps=steps, started=started)
+        run.groups.row[:], run.groups.row_stop[:] = run.groups.first, steps * count
+        logs = []
+        try:
+            while run.groups.row.min() < steps * count:
+                logs += run.advance(tape, 2 + steps // 16)
+                run.raise_failure()
+        except BaseException:
+            self.close()
+            raise
+
+        last = simulator.observation_format.present(fleet.current.observations.copy(), (count,))
+        find_ended = functools.partial(tapes.merge_endings, logs, last.shape[1:], last.dtype)
+        shape, masked = (steps, count), self._gave_masks
+        return tapes.as_batch(
+            simulator, tape, shape, find_ended, masked=masked, last_observations=last
+        )
+
+    def _run_episodes(
+        self, policy: Policy, episodes: Any, *, keep_steps: bool = False, deterministic: bool = False
+    ) -> tapes.EpisodeAssembler:
+        self._require_fit(policy)
+        simulator, episodes = self.simulator, whole_number("episodes", episodes)
+        step_size = tapes.bytes_per_step(simulator)
+        require_memory(f"a batch of {episodes:,} episodes", episodes * (2 * step_size + 24))
+        automatic = _INSTANCES_PER_THREAD * get_num_threads() if simulator.thread_safe else 1
+        count = simulator.fixed_count or min(self.num_envs or automatic, episodes)
+        instances = self.instances(count)
+        self.drop_open_episodes()
+
+        fleet = new_fleet(simulator, instances, min(count, episodes))
+        place = (simulator, instances, fleet, policy, self.keys, self.first_episode)
+        run = Run(*place, episodes=episodes, deterministic=deterministic, keep_steps=keep_steps)
+        assembler, groups = tapes.EpisodeAssembler(simulator, run.records, episodes), run.groups
+        try:
+            while groups.active.any():
+                widest = int(groups.active.max())
+                rows = max(widest, min(_PACKED_TAPE_BYTES // step_size, 1024 * widest) * keep_steps)
+                groups.row[:] = starts = rows * np.arange(len(groups.row))
+                groups.row_stop[:] = starts + rows
+                tape = tapes.blank_tape(simulator, rows * len(starts), packed=True)
+                for log in run.advance(tape, min(episodes // widest + 2, 256)):
+                    assembler.note(log)
+                if keep_steps:
+                    begun = min(int(run.plan.next_episode[0]), episodes)
+                    assembler.add(tape, starts, groups.row.copy(), begun)
+                run.raise_failure()
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            self.first_episode += episodes
+        return assembler
+
+
+def rollout(
+    env: Any,
+    policy: Policy,
+    *,
+    episodes: int | None = None,
+    steps: int | None = None,
+    num_envs: int | None = None,
+    seed: int | None = None,
+) -> Batch:
+    """Whole `episodes` end to end, or `steps` steps of each environment, from fresh episodes."""
+    with Collector(env, num_envs=num_envs, seed=seed) as collector:
+        return collector.collect(policy, episodes=episodes, steps=steps)
+
+
+def evaluate(
+    env: Any,
+    policy: Policy,
+    *,
+    episodes: int = 100,
+    seed: int | None = None,
+    deterministic: bool = False,
+) -> Array:
+    """One undiscounted return per episode. One seed gives any two policies the same episodes."""
+    with Collector(env, seed=seed) as collector:
+        return collector.returns(policy, episodes=episodes, deterministic=deterministic)

@@ -1,0 +1,152 @@
+"""Simulator instances in mid-flight, and launching the rollout loop on them."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from fastpg import layouts
+from fastpg.envs.simulator import Instances, Simulator, SimulatorError
+from fastpg.layouts import Decisions, Endings, Fleet, Groups, Plan, Tape
+from fastpg.policies import Policy
+from fastpg.runtime.arrays import Array
+from fastpg.runtime.cache import kernel
+from fastpg.runtime.threads import threads_for
+from fastpg.sampling.tapes import blank_decisions, blank_endings
+
+EPISODE_CAP = 100_000  # steps in a whole episode that has no time limit of fastpg's
+_UNLIMITED = 2**62
+_WIDEST_GROUP = 512  # wider groups fall out of the first-level cache
+_SECONDS_PER_SIMULATOR_CALL = 0.05
+
+
+def new_fleet(simulator: Simulator, instances: Instances, count: int) -> Fleet:
+    """`count` of the instances, about to start episodes 0 to count - 1."""
+    current = blank_decisions(simulator, count)
+    current.masks[:] = True
+    simulator_streams, policy_streams, lengths = np.zeros((3, count), np.int64)
+    numbers, returns = np.arange(count), np.zeros(count)
+    states = instances.states[:count]
+    return Fleet(states, simulator_streams, policy_streams, current, numbers, returns, lengths)
+
+
+class Run:
+    """One collection: the fleet cut into groups, which threads advance independently.
+
+    With `steps`, every instance takes that many; otherwise the fleet runs `episodes` to their end.
+    """
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        instances: Instances,
+        fleet: Fleet,
+        policy: Policy,
+        keys: tuple[int, int],
+        first_episode: int,
+        *,
+        steps: int = 0,
+        episodes: int = 0,
+        started: bool = False,
+        deterministic: bool = False,
+        keep_steps: bool = True,
+    ) -> None:
+        self._simulator, self._instances, self._fleet = simulator, instances, fleet
+        self._policy, self.records = policy, policy.records()
+        count, observations = len(fleet.states), simulator.observation_format
+        self.plan = Plan(
+            *keys,
+            deterministic=bool(deterministic),
+            num_envs=count if steps else 0,
+            first_episode=first_episode,
+            next_episode=np.array([count]),
+            episodes=episodes,
+            max_steps=simulator.max_steps or _UNLIMITED,
+            step_cap=_UNLIMITED if steps or simulator.has_time_limit else EPISODE_CAP,
+            observation_low=float(observations.low),
+            observation_high=float(observations.high),
+            strip=simulator.fixed_count
+            or max(int(_SECONDS_PER_SIMULATOR_CALL / simulator.step_seconds), 1),
+            keep_steps=keep_steps,
+            failures=np.zeros(1, np.int64),
+        )
+        seconds = simulator.step_seconds + policy.model.sample_seconds
+        expected_steps = count * steps + episodes * min(simulator.max_steps or 50, 50)
+        self.threads = threads_for(seconds * expected_steps) if simulator.thread_safe else 1
+        bounds = self._group_bounds(count, seconds)
+        self.groups = Groups(*np.zeros((len(Groups._fields), len(bounds) - 1), np.int64))
+        self.groups.first[:] = bounds[:-1]
+        self.groups.active[:] = [stop - start for start, stop in itertools.pairwise(bounds)]
+        self.groups.started[:] = self.groups.active * started
+        self._scratch = policy.model.scratch(self.threads)
+
+    def _group_bounds(self, count: int, seconds: float) -> list[int]:
+        if not self._simulator.thread_safe:
+            return [0, count]
+        # A group fills whole vectors unless the simulator is so slow that they do not matter.
+        grain = 1 if self._simulator.step_seconds > 1e-6 else 16 if seconds > 4e-8 else 64
+        grains = math.ceil(count / grain)
+        per_thread = math.ceil(count / self.threads / _WIDEST_GROUP)
+        groups = min(self.threads * per_thread, grains)
+        return [min(grain * (grains * group // groups), count) for group in range(groups + 1)]
+
+    def advance(self, tape: Tape, endings_per_instance: int) -> list[Endings]:
+        """Run until each group is done or has filled its share of the tape or of a new log."""
+        groups = self.groups
+        capacity = groups.active * endings_per_instance
+        np.cumsum(capacity, out=groups.ending_stop)
+        groups.ending[:] = starts = groups.ending_stop - capacity
+        log = blank_endings(self._simulator, int(groups.ending_stop[-1]))
+        kernel("rollout.advance")(
+            len(starts),
+            self.threads,
+            *self.records,
+            self._scratch,
+            self._instances.functions,
+            self._fleet,
+            self.plan,
+            groups,
+            tape,
+            log,
+        )
+        ranges = map(slice, starts.tolist(), groups.ending.tolist())
+        return [Endings._make([column[used] for column in log]) for used in ranges]
+
+    def raise_failure(self) -> None:
+        """If a group stopped on a fault, say which, and in which episode and step."""
+        if not self.plan.failures[0]:
+            return
+        group = np.flatnonzero(self.groups.failure)[0]
+        reason, instance = self.groups.failure[group], self.groups.culprit[group]
+        fleet, name = self._fleet, self._simulator.name
+        step = fleet.lengths[instance] - (reason == layouts.BAD_REWARD)
+        place = f"episode {self.plan.first_episode + fleet.episodes[instance]}, step {step}"
+
+        if reason == layouts.SIMULATOR_FAILED:
+            cause = self._instances.failure(instance)
+            if not isinstance(cause, Exception):
+                raise cause
+            detail = cause if isinstance(cause, SimulatorError) else repr(cause)
+            raise SimulatorError(f"{name} failed in {place}: {detail}") from cause
+        if reason == layouts.BAD_REWARD:
+            raise ValueError(
+                f"{name} gave a non-finite reward ({fleet.returns[instance]}) in {place}"
+            )
+        if reason == layouts.ENDLESS_EPISODE:
+            raise ValueError(
+                f"an episode of {name} passed {EPISODE_CAP:,} steps without ending; "
+                "set max_steps, or collect with steps="
+            )
+        current: Any = [_row_of(field, instance) for field in fleet.current]
+        if reason == layouts.BAD_OBSERVATION:
+            kind = "out-of-range" if np.isfinite(current[0]).all() else "non-finite"
+            raise ValueError(f"{name} gave a {kind} observation in {place}: {current[0][0]}")
+        try:
+            self._policy.explain_failure(Decisions(*current))
+        except ValueError as error:
+            raise ValueError(f"{error}, in {place} of {name}") from None
+
+
+def _row_of(field: Array | int, row: int) -> Array | int:
+    return field if isinstance(field, int) else field[row : row + 1]
