@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastpg.runtime.arrays import Array
+from fastpg.runtime.state import State
 
 
 class EndedEpisodes(NamedTuple):
@@ -81,4 +82,39 @@ class Batch:
         """For whole episodes, how many steps of its episode came before each step."""
         if self.lengths is None:
             raise ValueError("times need whole episodes: collect the batch with episodes=")
-        return np.arange(len(self)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+        starts: Array = np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+        return np.arange(len(self)) - starts
+
+
+_PER_STEP = ("observations", "actions", "log_probs", "rewards", "terminated", "truncated")
+
+
+def episodes_state(batch: Batch) -> State:
+    """Whole episodes as arrays that can be joined along their first axis."""
+    names = (*_PER_STEP, "action_masks", "lengths")
+    ended = {"returns": batch.ended.returns, "final_observations": batch.ended.final_observations}
+    return {name: getattr(batch, name) for name in names} | ended
+
+
+def episodes_from_state(state: State) -> Batch:
+    lengths = state["lengths"]
+    ended = (np.cumsum(lengths) - 1, state["returns"], lengths, state["final_observations"])
+    fields: list[Any] = [*(state[name] for name in _PER_STEP), state["action_masks"], lengths, None]
+    fields.append(functools.partial(EndedEpisodes, *ended))
+    return Batch(*fields)
+
+
+def join_episodes(batches: list[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    states = [episodes_state(batch) for batch in batches]
+    masks = [batch.action_masks for batch in batches if batch.action_masks is not None]
+    for state in states:
+        if masks and state["action_masks"] is None:
+            state["action_masks"] = np.ones((len(state["rewards"]), masks[0].shape[1]), np.bool_)
+    return episodes_from_state(
+        {
+            name: None if first is None else np.concatenate([state[name] for state in states])
+            for name, first in states[0].items()
+        }
+    )

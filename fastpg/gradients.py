@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastpg.batch import Batch
+from fastpg.estimators.weights import episode_bounds
 from fastpg.layouts import BLOCK, Decisions
 from fastpg.policies import Policy
 from fastpg.runtime.arrays import Array, as_array, require_finite
@@ -54,9 +55,7 @@ def weighted_scores(
     if lengths is None:
         bounds = partial_sum_bounds(rows, seconds, size)
     else:
-        bounds = np.append(0, np.cumsum(lengths))
-        if bounds[-1] != rows or np.min(lengths, initial=0) < 0:
-            raise ValueError(f"the episodes' lengths must add up to the batch's {rows} steps")
+        bounds = episode_bounds(lengths, (rows,))
     segments, threads = len(bounds) - 1, threads_for(seconds)
     require_memory(f"a gradient for each of {segments:,} episodes", 8 * segments * size)
 
@@ -84,3 +83,19 @@ def partial_sum_bounds(rows: int, seconds: float, size: int) -> Array:
     parts = min(max(worthwhile, 1), _MOST_PARTIAL_SUMS)
     part = BLOCK * max(math.ceil(rows / parts / BLOCK), 1)
     return np.append(np.arange(0, max(rows, 1), part), rows)
+
+
+def parameter_units(policy: Policy, observation_sizes: Array) -> Array:
+    """How much of each parameter changes the policy noticeably, for observations of this size.
+
+    Steps in these units do not depend on the units of the observations or of the actions.
+    """
+    units = np.ones(policy.params.size)
+    model = policy.model
+    matrices = model.matrices(units)
+    if not model.table:
+        matrices[0][:-1] /= np.maximum(observation_sizes.ravel() * model.scale, 1e-6)[:, None]
+    matrices[-1] *= getattr(policy, "std", 1.0)
+    for matrix in matrices[1:]:
+        matrix /= math.sqrt(len(matrix))
+    return units

@@ -200,3 +200,55 @@ class Endings(NamedTuple):
     returns: Buffer
     lengths: Buffer
     observations: Buffer
+
+
+SCAN_WIDTH = 8  # float64 lanes that the estimators work on at once
+WIDEST_CHUNK = 2048  # sequences whose carried state a thread keeps on its stack
+
+# Bits that an estimator's kernel sets to report bad input.
+BAD_TERMINATED, BAD_TRUNCATED, BAD_MASK, BAD_GAMMA, BAD_LAM, NO_NEXT_VALUE, NO_LAST_VALUE = (
+    1 << bit for bit in range(7)
+)
+
+
+class Extent(NamedTuple):
+    """Arrays seen as [slabs, steps, inner], or if there are `bounds`, as slabs cut at those."""
+
+    slabs: int
+    steps: int
+    inner: int
+    chunk: int  # how many of the inner sequences are swept together
+    bounds: Buffer
+
+
+class Series(NamedTuple):
+    """The inputs and outputs of a recurrence. Kernels are compiled without those that are None.
+
+    `gamma`, `lam` and `last_value` may be numbers. `last_value`, `counts` and `totals` have one
+    entry per sequence.
+    """
+
+    rewards: Buffer = None
+    values: Buffer = None
+    log_ratios: Buffer = None
+    q_values: Buffer = None
+    terminated: Buffer = None
+    truncated: Buffer = None
+    next_values: Buffer = None
+    mask: Buffer = None
+    gamma: Buffer = None
+    lam: Buffer = None
+    last_value: Buffer = None
+    counts: Buffer = None
+    options: tuple[float, ...] = ()
+    outputs: tuple[Buffer, ...] = ()
+    totals: Buffer = None
+
+
+class Moments(NamedTuple):
+    """Adam's running averages of the gradient, of its square, and of 1."""
+
+    first: Buffer
+    second: Buffer
+    weights: Buffer
+    epsilon: float

@@ -12,6 +12,7 @@ from fastpg.layouts import BLOCK, RELU, TANH, Network, Scratch, Workspace
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.cache import kernel
 from fastpg.runtime.checks import choice, require_memory, whole_number
+from fastpg.runtime.state import Stateful
 from fastpg.runtime.threads import threads_for
 from fastpg.spaces import ObservationFormat
 
@@ -28,8 +29,10 @@ def _pass_address(name: str, dtype: np.dtype[Any]) -> int:
     return kernel(f"network.{name}").address(network, work, *rest)
 
 
-class Layers:
+class Layers(Stateful):
     """The shape of a network and how it scales its inputs. Its parameters are kept by its owner."""
+
+    saved = ("shift", "scale", "limit")
 
     def __init__(
         self, observations: ObservationFormat, hidden: Sequence[int], outputs: int, activation: str
@@ -48,9 +51,8 @@ class Layers:
         self.shapes = np.array(shapes, np.int64)
         self.sample_seconds = 2e-9 + 1.5e-11 * (self.size - self.table * math.prod(shapes[0]))
 
-        self.shift = np.full(self.inputs, observations.low if self.table else 0.0, np.float64)
-        self.scale = np.ones(self.inputs)
-        self.limit = math.inf
+        self.shift, self.scale, self.limit = np.zeros(self.inputs), np.ones(self.inputs), math.inf
+        self._lookup = np.full(1, observations.low), np.ones(1), math.inf
 
     def matrices(self, params: Array) -> list[Array]:
         """Views of each layer's input-major matrix, with its bias as the last row."""
@@ -75,6 +77,8 @@ class Layers:
 
     def record(self, params: Array, *, differentiable: bool = False) -> Network:
         """The kernels' view of the network. Observations must have the precision of `params`."""
+        # A table's row number is checked against the space alone, so nothing else may move it.
+        shift, scale, limit = self._lookup if self.table else (self.shift, self.scale, self.limit)
         return Network(
             _pass_address("forward", params.dtype),
             _pass_address("backward", params.dtype) if differentiable else 0,
@@ -86,9 +90,9 @@ class Layers:
             self.outputs,
             ACTIVATIONS[self.activation],
             self.table,
-            self.shift.astype(params.dtype),
-            self.scale.astype(params.dtype),
-            self.limit,
+            shift.astype(params.dtype),
+            scale.astype(params.dtype),
+            limit,
         )
 
     def scratch(self, workers: int, dtype: Any = np.float32) -> Scratch:

@@ -3,7 +3,7 @@
 import abc
 import copy
 from collections.abc import Sequence
-from typing import Any, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
@@ -14,16 +14,18 @@ from fastpg.models import Layers
 from fastpg.runtime.arrays import Array, finite_array, require_finite
 from fastpg.runtime.cache import kernel
 from fastpg.runtime.seeds import derive_seeds
+from fastpg.runtime.state import State, Stateful
 from fastpg.spaces import Shape
 
 _INITIAL_OUTPUT_GAIN = 0.01  # so that a new network acts almost as a zero linear policy does
 
 
-class Policy(abc.ABC):
+class Policy(Stateful, abc.ABC):
     """Observations may be one or an array of them, and `action_mask` is shaped to match."""
 
     model: Layers
     _params: Array
+    saved: ClassVar[tuple[str, ...]] = ("params", "model", "key", "draws")
 
     def __init__(self, simulator: Simulator, seed: int | None) -> None:
         self.observation_format = simulator.observation_format
@@ -68,7 +70,9 @@ class Policy(abc.ABC):
     def bias(self, bias: Any) -> None:
         self._set_linear(self.weights, finite_array("bias", bias, self.bias.shape))
 
-    def act(self, observations: Any, *, deterministic: bool = False, action_mask: Any = None) -> Any:
+    def act(
+        self, observations: Any, *, deterministic: bool = False, action_mask: Any = None
+    ) -> Any:
         """Actions that are ready for `env.step`: clipped to the bounds, in the space's type."""
         clipped, _, _, leading = self._choose(observations, action_mask, deterministic)
         return self.action_format.for_environment(clipped, leading)
@@ -86,6 +90,10 @@ class Policy(abc.ABC):
             self.explain_failure(decisions)
         return log_probs.reshape(leading)[()]
 
+    def recipe(self) -> State:
+        """The constructor's arguments that decide the policy's shape."""
+        return {"hidden": self.model.hidden, "activation": self.model.activation}
+
     def copy(self) -> Self:
         return copy.deepcopy(self)
 
@@ -98,7 +106,9 @@ class Policy(abc.ABC):
         taken = self.action_format.rows(actions, leading, dtype)
         return Decisions(rows, masks, masks.shape[1], taken), leading
 
-    def records(self, params: Array | None = None, *, differentiable: bool = False) -> tuple[Any, Any]:
+    def records(
+        self, params: Array | None = None, *, differentiable: bool = False
+    ) -> tuple[Any, Any]:
         """The model and the head, computing in the precision of `params` or else in float32."""
         if params is None:
             params = self.params.astype(np.float32)
@@ -138,7 +148,9 @@ class Policy(abc.ABC):
             f"{np.abs(decisions.observations).max():.3g}"
         )
 
-    def _choose(self, observations: Any, mask: Any, greedy: bool) -> tuple[Array, Array, Array, Shape]:
+    def _choose(
+        self, observations: Any, mask: Any, greedy: bool
+    ) -> tuple[Array, Array, Array, Shape]:
         rows, leading = self.observation_format.rows(observations)
         masks, count = self.action_format.mask_rows(mask, leading), len(rows)
         clipped, actions = np.empty((2, count, self.action_format.size), self.action_format.dtype)
@@ -163,7 +175,10 @@ class Policy(abc.ABC):
         if self.model.table:
             matrix[:] = weights.T + bias
         else:
-            matrix[:-1], matrix[-1] = (weights / self.model.scale).T, bias + weights @ self.model.shift
+            matrix[:-1], matrix[-1] = (
+                (weights / self.model.scale).T,
+                bias + weights @ self.model.shift,
+            )
 
 
 def _read_only(array: Array) -> Array:
@@ -202,6 +217,8 @@ class GaussianPolicy(Policy):
     0.5 where that is unbounded. With `learn_std`, its logarithms are the last of `params`.
     """
 
+    saved = (*Policy.saved, "_fixed_log_std")
+
     def __init__(
         self,
         env: Any,
@@ -214,6 +231,7 @@ class GaussianPolicy(Policy):
     ) -> None:
         super().__init__(as_simulator(env), seed)
         actions = self.action_format
+        self._fixed_log_std = np.zeros(actions.size)
         if actions.discrete:
             raise ValueError(f"{actions.space} is not continuous; use CategoricalPolicy")
         self.model = Layers(self.observation_format, hidden, actions.size, activation)
@@ -237,6 +255,9 @@ class GaussianPolicy(Policy):
             self._params = np.append(self._params[: self.model.size], log_std)
         else:
             self._fixed_log_std = log_std
+
+    def recipe(self) -> State:
+        return super().recipe() | {"learn_std": self.learn_std}
 
     def head(self, params: Array) -> Gaussian:
         actions = self.action_format

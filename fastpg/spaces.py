@@ -83,8 +83,10 @@ class ObservationFormat:
         if self._is_flat(observations):
             return observations
         is_array = isinstance(self.space, spaces.MultiDiscrete)
-        if np.ndim(observations) > len(self.space.shape or ()) if is_array else (
-            isinstance(observations, list)
+        if (
+            np.ndim(observations) > len(self.space.shape or ())
+            if is_array
+            else (isinstance(observations, list))
         ):
             return [self._flatten_nested(observation) for observation in observations]
         return self.flatten(observations)

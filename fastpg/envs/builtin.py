@@ -13,6 +13,8 @@ from fastpg.runtime.cache import kernel
 
 
 class BuiltInEnv(CompiledEnv):
+    resumable = True
+
     def __init__(
         self,
         name: str,
@@ -27,7 +29,6 @@ class BuiltInEnv(CompiledEnv):
         self._dynamics, self._params = dynamics, params
         self._sizes = self.sizes(state_size, params)
         self.step_seconds = 4e-9 * state_size
-        self.recipe: dict[str, Any] = {}  # the arguments of `make`, for checkpoints
 
     def open(self, count: int) -> Instances:
         example = self.blank_block(self._params, np.zeros(0))

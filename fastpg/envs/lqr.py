@@ -17,7 +17,7 @@ _LQR4_B = ((0, 0), (0.5, 0), (0, 0), (0, 0.5))
 def _cost_matrix(name: str, value: Any, size: int) -> Array:
     matrix = finite_array(name, value)
     matrix = finite_array(name, matrix if matrix.ndim else matrix * np.eye(size), (size, size))
-    return (matrix + matrix.T) / 2
+    return np.asarray((matrix + matrix.T) / 2)
 
 
 class LQR(BuiltInEnv):

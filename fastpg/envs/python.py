@@ -20,7 +20,8 @@ class GymnasiumSimulator(Simulator):
         super().__init__(env.observation_space, env.action_space)
         self.name = env.spec.id if env.spec else type(env.unwrapped).__name__
         self.mask_size = self.action_format.options  # whether masks come is only known later
-        self.fixed_count = None if create else 1
+        if create is None:
+            self.borrowed, self.fixed_count = env.unwrapped, 1
         self._idle, self._create = [env], create
         self._limited = bool(env.spec and env.spec.max_episode_steps)
 

@@ -13,6 +13,7 @@ from fastpg.envs.builtin import BuiltInEnv
 from fastpg.envs.lqr import LQR
 from fastpg.envs.python import GymnasiumSimulator
 from fastpg.envs.simulator import Simulator
+from fastpg.runtime.arrays import as_array
 from fastpg.runtime.checks import choice, whole_number
 
 BUILT_IN: dict[str, Callable[..., BuiltInEnv]] = {
@@ -37,7 +38,8 @@ def make(env_id: str, *, max_steps: int | None = None, **params: Any) -> Any:
         if not unknown:
             arguments = params if max_steps is None else params | {"max_steps": max_steps}
             env = BUILT_IN[name](**arguments)
-            env.recipe = {"env_id": name, **arguments}
+            plain = {k: v if v is None else as_array(k, v).copy() for k, v in arguments.items()}
+            env.recipe = {"env_id": name} | {k: v if v is None else v[()] for k, v in plain.items()}
             return env
         if name not in gymnasium.registry:
             choice(f"{name} parameter", unknown[0], accepted)
@@ -64,6 +66,24 @@ def _known_id(env_id: str) -> str:
     raise ValueError(f"unknown environment {env_id!r}; {advice}")
 
 
+def _comes_with_gymnasium(env_id: str) -> bool:
+    spec = gymnasium.registry.get(env_id)
+    return spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")
+
+
+def from_recipe(recipe: dict[str, Any]) -> Any:
+    """The environment that a checkpoint names. A file can choose only among known ones."""
+    name = recipe["env_id"]
+    if name in BUILT_IN and recipe.keys() <= {
+        "env_id",
+        *inspect.signature(BUILT_IN[name]).parameters,
+    }:
+        return make(**recipe)
+    if _comes_with_gymnasium(name):
+        return name
+    raise ValueError(f"{name!r} comes with neither fastpg nor Gymnasium; pass env")
+
+
 def as_simulator(env: Any) -> Simulator:
     """The simulator for an id, a fastpg or Gymnasium environment, or a function that makes one."""
     create = None
@@ -75,7 +95,10 @@ def as_simulator(env: Any) -> Simulator:
     if isinstance(made, Simulator):
         return made
     if isinstance(made, gymnasium.Env):
-        return GymnasiumSimulator(made, create)
+        simulator = GymnasiumSimulator(made, create)
+        if isinstance(env, str) and _comes_with_gymnasium(simulator.name):
+            simulator.recipe = {"env_id": simulator.name}
+        return simulator
     raise ValueError(
         "env must be an id, a fastpg or Gymnasium environment, or a function that makes one, "
         f"not {made!r}"

@@ -37,8 +37,11 @@ class Simulator(abc.ABC):
     name: str
     max_steps: int | None = None  # a limit for the loop to apply
     mask_size = 0
-    fixed_count: int | None = None  # set when the user's own object is the one that is stepped
+    borrowed: object = None  # the user's own object, if that is the one that is stepped
+    fixed_count: int | None = None  # how many environments it holds
     thread_safe = False
+    recipe: dict[str, Any] | None = None  # arguments of `make` that give this environment again
+    resumable = False  # whether an instance's state vector is all there is to it
     step_seconds = 1e-3  # an estimate, which decides how work is split
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
@@ -48,6 +51,10 @@ class Simulator(abc.ABC):
     @property
     def has_time_limit(self) -> bool:
         return self.max_steps is not None
+
+    def shares_object_with(self, other: "Simulator") -> bool:
+        """Whether stepping one disturbs the other's episodes."""
+        return self.borrowed is not None and self.borrowed is other.borrowed
 
     @abc.abstractmethod
     def open(self, count: int) -> Instances:

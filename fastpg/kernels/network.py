@@ -101,7 +101,9 @@ def backward(network: Network, work: Workspace, count: int, gradient: Pointer) -
                     entry[unit] += delta[unit * BLOCK + sample]
             break
 
-        stride = padded(fan_out + 1)  # never a large power of two, whose rows would share cache sets
+        stride = padded(
+            fan_out + 1
+        )  # never a large power of two, whose rows would share cache sets
         transpose(work.transposed, stride, delta, BLOCK, fan_out, count)
         factors = inputs, BLOCK, 1, work.transposed, stride
         multiply(Product(gradient + offset, fan_out, *factors, fan_in, fan_out, count, True))
@@ -110,6 +112,8 @@ def backward(network: Network, work: Workspace, count: int, gradient: Pointer) -
             multiply(Product(spare, BLOCK, *factors, fan_in - 1, columns, fan_out, False))
             for unit in range(fan_in - 1):
                 for at in range(unit * BLOCK, unit * BLOCK + columns, LANES):
-                    store(spare + at, load(spare + at) * _slope(network.activation, load(inputs + at)))
+                    store(
+                        spare + at, load(spare + at) * _slope(network.activation, load(inputs + at))
+                    )
             delta, spare = spare, delta
     return 0

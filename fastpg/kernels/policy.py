@@ -59,7 +59,9 @@ def from_row(decisions: Decisions, row: Any, model: Any, head: Any) -> Decisions
 
 
 @spliced
-def predict(model: Any, head: Any, work: Workspace, block: Decisions, count: int, keep: bool) -> None:
+def predict(
+    model: Any, head: Any, work: Workspace, block: Decisions, count: int, keep: bool
+) -> None:
     """Work out the distribution of each sample's action."""
     forward(model, work, block.observations, count, keep)
     for option in range(block.mask_size):

@@ -36,7 +36,6 @@ from fastpg.simd.native import call_with_struct, cancelled, copy, fetch_add
 from fastpg.simd.values import Pointer
 
 
-
 @inline
 def _block(
     simulator: Functions, fleet: Fleet, tape: Tape, sizes: Any, first: Any, count: Any, row: Any
@@ -87,7 +86,9 @@ def _fail(groups: Groups, plan: Plan, task: Task, reason: Any, instance: Any) ->
 
 
 @jit
-def _simulate(function: int, block: Block, features: int, low: float, high: float) -> tuple[int, int]:
+def _simulate(
+    function: int, block: Block, features: int, low: float, high: float
+) -> tuple[int, int]:
     """Call the simulator and check what it observed. Returns a fault or 0, and the row at fault."""
     completed = call_with_struct(function, block)
     if completed != block.size:
@@ -103,7 +104,10 @@ def _simulate(function: int, block: Block, features: int, low: float, high: floa
 
 @inline
 def _record_inputs(fleet: Fleet, tape: Tape, sizes: Any, first: Any, count: Any, row: Any) -> None:
-    recorded, current = from_row(tape.decisions, row, *sizes), from_row(fleet.current, first, *sizes)
+    recorded, current = (
+        from_row(tape.decisions, row, *sizes),
+        from_row(fleet.current, first, *sizes),
+    )
     copy(recorded.observations, current.observations, count * sizes[0].inputs)
     copy(recorded.masks, current.masks, count * current.mask_size)
 

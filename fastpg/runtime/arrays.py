@@ -38,6 +38,15 @@ def _foreign_array(name: str, value: Any) -> Any:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
 
 
+def as_writable(name: str, value: Any) -> Array:
+    """A NumPy view through which `value` can be filled in."""
+    if _is_instance(value, "torch", "Tensor") and value.is_cpu and value.itemsize > 2:
+        value = value.detach().numpy()
+    if not isinstance(value, np.ndarray) or not value.flags.writeable:
+        raise ValueError(f"{name} must be a writable float32 or float64 array or CPU tensor")
+    return value
+
+
 def _is_instance(value: Any, module: str, name: str) -> bool:
     """Without importing the module: if it is not loaded, none of its objects exist."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))

@@ -6,10 +6,12 @@ import operator
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 
 def whole_number(name: str, value: Any, *, least: int = 1, most: int = 2**62) -> int:
     """`value` as an int. Floats such as 1e6 pass if they are whole."""
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, float | np.floating) and value.is_integer():
         value = int(value)
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise ValueError(f"{name} must be a whole number, not {value!r}")
@@ -22,7 +24,7 @@ def whole_number(name: str, value: Any, *, least: int = 1, most: int = 2**62) ->
 
 
 def real_number(name: str, value: Any) -> float:
-    if not hasattr(value, "__float__") or getattr(value, "ndim", 0):
+    if not hasattr(value, "__float__") or np.ndim(value):
         raise ValueError(f"{name} must be a number, not {value!r}")
     return float(value)
 
@@ -37,7 +39,9 @@ def fraction(name: str, value: Any) -> float:
 def positive(name: str, value: Any, *, infinite: bool = False) -> float:
     number = real_number(name, value)
     if not number > 0 or (number == math.inf and not infinite):
-        raise ValueError(f"{name} must be positive{'' if infinite else ' and finite'}, not {number}")
+        raise ValueError(
+            f"{name} must be positive{'' if infinite else ' and finite'}, not {number}"
+        )
     return number
 
 

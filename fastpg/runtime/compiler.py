@@ -25,7 +25,9 @@ def compile_kernel(name: str, constants: tuple[Any, ...], arguments: tuple[objec
     return bytes(machine.target_machine().emit_object(module))
 
 
-def kernel_module(function: Callable[..., Any], examples: tuple[object, ...], **options: Any) -> Any:
+def kernel_module(
+    function: Callable[..., Any], examples: tuple[object, ...], **options: Any
+) -> Any:
     """LLVM code whose one export calls `function` with words that are typed like `examples`."""
     if numba.config.DISABLE_JIT:
         raise RuntimeError("fastpg's kernels only run compiled; unset NUMBA_DISABLE_JIT")

@@ -13,6 +13,7 @@ from fastpg.policies import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import require_memory, whole_number
 from fastpg.runtime.seeds import derive_seeds
+from fastpg.runtime.state import State, conforming
 from fastpg.runtime.threads import get_num_threads
 from fastpg.sampling import tapes
 from fastpg.sampling.running import Run, new_fleet
@@ -79,6 +80,33 @@ class Collector:
         if instances is not None:
             instances.close()
 
+    def state(self) -> State:
+        """The random state and, where the simulator allows it, the episodes that are open."""
+        first, arrays = self.first_episode, None
+        if self.fleet is not None and self.simulator.resumable:
+            arrays = [array.copy() for array in _arrays_of(self.fleet)]
+        elif self.fleet is not None:
+            first += int(self.fleet.episodes.max()) + 1
+        return {"keys": list(self.keys), "first_episode": first, "fleet": arrays}
+
+    def restore(self, state: State) -> None:
+        self.close()
+        simulator_key, policy_key = map(int, state["keys"])
+        self.keys, self.first_episode = (simulator_key, policy_key), int(state["first_episode"])
+        if state["fleet"] is None:
+            return
+        count, episodes = self.num_envs or 1, state["fleet"][-3]
+        if not self.simulator.resumable or count != len(episodes):
+            self.first_episode += int(episodes.max()) + 1
+            return
+        fleet = new_fleet(self.simulator, self.instances(count), count)
+        for array, saved in zip(_arrays_of(fleet), state["fleet"], strict=True):
+            array[...] = conforming("the environments' state", saved, array)
+        self.simulator.observation_format.rows(
+            self.simulator.observation_format.present(fleet.current.observations, (count,))
+        )
+        self.fleet = fleet
+
     def instances(self, count: int) -> Instances:
         if self._instances is None or len(self._instances.states) < count:
             self.close()
@@ -91,13 +119,13 @@ class Collector:
     def _gave_masks(self) -> bool:
         return self._instances is not None and self._instances.gave_masks
 
-    def _require_fit(self, policy: Policy) -> None:
+    def require_fit(self, policy: Policy) -> None:
         if not isinstance(policy, Policy):
             raise ValueError(f"policy must be a fastpg policy, not {policy!r}")
         policy.require_fit(self.simulator)
 
     def _collect_steps(self, policy: Policy, steps: int) -> Batch:
-        self._require_fit(policy)
+        self.require_fit(policy)
         simulator, count = self.simulator, self.num_envs or 1
         require_memory(
             f"a batch of {steps:,} steps x {count:,} environments",
@@ -126,9 +154,14 @@ class Collector:
         )
 
     def _run_episodes(
-        self, policy: Policy, episodes: Any, *, keep_steps: bool = False, deterministic: bool = False
+        self,
+        policy: Policy,
+        episodes: Any,
+        *,
+        keep_steps: bool = False,
+        deterministic: bool = False,
     ) -> tapes.EpisodeAssembler:
-        self._require_fit(policy)
+        self.require_fit(policy)
         simulator, episodes = self.simulator, whole_number("episodes", episodes)
         step_size = tapes.bytes_per_step(simulator)
         require_memory(f"a batch of {episodes:,} episodes", episodes * (2 * step_size + 24))
@@ -160,6 +193,10 @@ class Collector:
         finally:
             self.first_episode += episodes
         return assembler
+
+
+def _arrays_of(fleet: Fleet) -> list[Array]:
+    return [*fleet[:3], fleet.current.observations, fleet.current.masks, *fleet[-3:]]
 
 
 def rollout(

@@ -140,3 +140,24 @@ def lane_sum(value: Lanes) -> Any:
         half = value.width // 2
         value = shuffle(value, value, range(half)) + shuffle(value, value, range(half, 2 * half))
     return lane(value, 0)
+
+
+@inline
+def gather(source: Pointer, offsets: Lanes, wanted: Lanes) -> Lanes:
+    zeros = broadcast(0, source, wanted.width).ir
+    name = f"llvm.masked.gather.{type_suffix(source.element, wanted.width)}.v{wanted.width}p0"
+    return Value(
+        call_named(name, zeros.type, _addresses(source, offsets), INT32(1), wanted.ir, zeros)
+    )
+
+
+@inline
+def scatter(target: Pointer, offsets: Lanes, value: Lanes, wanted: Lanes) -> None:
+    name = f"llvm.masked.scatter.{type_suffix(target.element, wanted.width)}.v{wanted.width}p0"
+    lanes = coerce(value, target.element, wanted.width).ir
+    call_named(name, ir.VoidType(), lanes, _addresses(target, offsets), INT32(1), wanted.ir)
+
+
+def _addresses(base: Pointer, offsets: Lanes) -> Any:
+    addresses = offsets.to(INT64) * base.itemsize + Value(emit().ptrtoint(base.ir, INT64))
+    return emit().inttoptr(addresses.ir, ir.VectorType(base.ir.type, offsets.width))

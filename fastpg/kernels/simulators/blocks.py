@@ -76,9 +76,13 @@ def block_function(
                 copy_state(state, block.states + row * state_size)
                 if action_size:
                     copy_action(action, block.actions + row * action_size)
-                    reward, terminated = transition(vector, carray(action, action_size), params, rng)
+                    reward, terminated = transition(
+                        vector, carray(action, action_size), params, rng
+                    )
                 else:
-                    reward, terminated = transition(vector, np.int64(block.actions[row]), params, rng)
+                    reward, terminated = transition(
+                        vector, np.int64(block.actions[row]), params, rng
+                    )
                 block.rewards[row], block.terminated[row] = reward, terminated != 0
             else:
                 fill_state(state, 0)

@@ -1,0 +1,5 @@
+import sys
+
+from fastpg.cli import main
+
+sys.exit(main())

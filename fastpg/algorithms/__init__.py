@@ -1,0 +1,1 @@
+"""The algorithms: options, state and one readable update each."""

@@ -1,0 +1,172 @@
+"""What every algorithm shares: budgets, bookkeeping, evaluation and saving."""
+
+import abc
+import dataclasses
+import os
+import time
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastpg.batch import Batch, join_episodes
+from fastpg.envs.registry import as_simulator
+from fastpg.history import History
+from fastpg.policies import Policy, default_policy
+from fastpg.progress import progress_bar
+from fastpg.runtime.arrays import Array
+from fastpg.runtime.checks import fraction, whole_number
+from fastpg.runtime.seeds import derive_seeds
+from fastpg.runtime.state import Stateful
+from fastpg.sampling.collector import Collector, evaluate
+
+Report = dict[str, float]  # columns of the history that an update measured
+
+
+class DivergenceError(FloatingPointError):
+    """An update was not finite. The agent is as it was before that update."""
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Agent(Stateful, abc.ABC):
+    """An algorithm's options are its fields. It learns into `policy`, the very object passed."""
+
+    env: Any
+    policy: Policy = None  # type: ignore[assignment]  # always set once constructed
+    _: dataclasses.KW_ONLY
+    seed: int | None = None
+    gamma: float = 0.99
+    num_envs: int | None = None
+
+    default_hidden: ClassVar[tuple[int, ...]] = ()
+    saved: ClassVar[tuple[str, ...]] = ("policy",)
+
+    def __post_init__(self) -> None:
+        self.gamma = fraction("gamma", self.gamma)
+        self.simulator = as_simulator(self.env)
+        collector_seed, policy_seed, self.key = derive_seeds(self.seed, 3)
+        self.collector = Collector(self.simulator, num_envs=self.num_envs, seed=collector_seed)
+        self.policy_was_supplied = self.policy is not None
+        if not self.policy_was_supplied:
+            self.policy = default_policy(self.simulator, self.default_hidden, policy_seed)
+        self.collector.require_fit(self.policy)
+        self.history = History()
+        self.steps = self.episodes = 0
+        self.waiting: list[Batch] = []  # whole episodes, too few so far for an update
+        self.set_up()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} on {self.simulator.name}, after {self.steps:,} steps>"
+
+    @abc.abstractmethod
+    def set_up(self) -> None:
+        """Check the options and create whatever else is learnt."""
+
+    @abc.abstractmethod
+    def update(self, batch: Batch) -> Report:
+        """Improve the policy from experience that it collected."""
+
+    @abc.abstractmethod
+    def episodes_wanted(self, waiting: list[Batch]) -> int:
+        """How many more whole episodes to collect before an update; 0 once there are enough."""
+
+    def collect(self, episode_limit: int | None) -> Batch:
+        wanted = self.episodes_wanted(self.waiting)
+        return self.collector.collect(self.policy, episodes=min(wanted, episode_limit or wanted))
+
+    def learn(
+        self,
+        *,
+        episodes: int | None = None,
+        steps: int | None = None,
+        callback: Callable[[Any], object] | None = None,
+        progress: bool | None = None,
+    ) -> History:
+        """Train for at most `episodes` more episodes, or `steps` rounded up to a whole batch.
+
+        `callback(agent)` runs after every batch, and stops training by returning True.
+        A bar is shown if `progress` is set, and by default in a terminal or a notebook.
+        """
+        if (episodes is None) == (steps is None):
+            raise ValueError("give either episodes or steps")
+        unit = "steps" if episodes is None else "episodes"
+        budget = whole_number(unit, steps if episodes is None else episodes, least=0)
+        if not (callback is None or callable(callback)):
+            raise ValueError(f"callback must be a function of the agent, not {callback!r}")
+        start, spent = getattr(self, unit), 0
+        with progress_bar(budget, unit[:-1], progress) as advance:
+            while spent < budget:
+                began = time.perf_counter()
+                self._absorb(self.collect(None if episodes is None else budget - spent), began)
+                spent = getattr(self, unit) - start
+                advance(spent, self.history.latest["returns"])
+                if callback is not None and callback(self) in (True,):
+                    break
+        return self.history
+
+    def evaluate(
+        self,
+        *,
+        episodes: int = 100,
+        env: Any = None,
+        seed: int | None = None,
+        deterministic: bool = False,
+    ) -> Array:
+        """One undiscounted return per fresh episode. Nothing that is learnt changes."""
+        simulator = self.simulator if env is None or env is self.env else as_simulator(env)
+        if simulator.shares_object_with(self.simulator):
+            self.collector.drop_open_episodes()
+        return evaluate(
+            simulator, self.policy, episodes=episodes, seed=seed, deterministic=deterministic
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint that `fastpg.load` continues from."""
+        from fastpg.checkpoint import save
+
+        save(self, path)
+
+    def close(self) -> None:
+        """Release the environments that the agent made."""
+        self.collector.close()
+
+    def move_policy(self, params: Array) -> None:
+        """Adopt new parameters, unless they show that training has diverged."""
+        if not (np.abs(params) < np.finfo(np.float32).max).all():
+            raise DivergenceError(
+                f"{type(self).__name__} diverged after {self.steps:,} steps: an update made the "
+                "policy's parameters non-finite. Lower the step size, or scale the rewards down. "
+                "The last finite policy is kept."
+            )
+        self.policy.params = params
+
+    def _absorb(self, batch: Batch, began: float) -> None:
+        """Learn from a batch if it completes an update's worth. On any error nothing changes."""
+        waiting = [batch] if batch.lengths is None else [*self.waiting, batch]
+        report = {}
+        if batch.lengths is None or not self.episodes_wanted(waiting):
+            before = self.state()
+            try:
+                with np.errstate(over="ignore", invalid="ignore"):  # `move_policy` reports these
+                    report = self.update(join_episodes(waiting))
+            except BaseException:
+                self.restore(before)
+                raise
+            waiting = []
+
+        ended, previous = batch.episode_returns, self.history.latest
+        self.waiting = waiting
+        self.steps, self.episodes = self.steps + len(batch), self.episodes + len(ended)
+        self.history.append(
+            steps=self.steps,
+            episodes=self.episodes,
+            returns=ended.sum() / len(ended) if len(ended) else previous["returns"],
+            reward_per_step=batch.rewards.sum() / len(batch),
+            entropy=-float(batch.log_probs.sum()) / len(batch),
+            time=(previous["time"] if self.history else 0) + time.perf_counter() - began,
+            **report,
+        )
+
+
+def count_episodes(batches: list[Batch]) -> int:
+    return sum(len(batch.episode_returns) for batch in batches)

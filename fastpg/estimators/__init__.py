@@ -1,0 +1,1 @@
+"""Returns, advantages and importance weights: these functions validate, allocate and dispatch."""

@@ -1,0 +1,40 @@
+"""Adam (Kingma and Ba, 2015), going uphill."""
+
+from fastpg.layouts import Moments, Task
+from fastpg.simd.elementary import sqrt
+from fastpg.simd.inlining import jit
+from fastpg.simd.lanes import LANES, first_lanes, load, store
+from fastpg.simd.values import Pointer
+
+FIRST_DECAY, SECOND_DECAY = 0.9, 0.999
+
+
+@jit
+def adam_step(
+    params: Pointer, gradient: Pointer, moments: Moments, size: int, rate: float, scale: float
+) -> None:
+    """Take a step for `scale` times the gradient, and clear the gradient."""
+    # The bias corrections are kept as running averages of 1, which needs no powers.
+    first_weight = moments.weights[0] = FIRST_DECAY * moments.weights[0] + (1 - FIRST_DECAY)
+    second_weight = moments.weights[1] = SECOND_DECAY * moments.weights[1] + (1 - SECOND_DECAY)
+    for at in range(0, size, LANES):
+        inside = first_lanes(size - at)
+        slope = load(gradient + at, inside) * scale
+        first = FIRST_DECAY * load(moments.first + at, inside) + (1 - FIRST_DECAY) * slope
+        second = (
+            SECOND_DECAY * load(moments.second + at, inside) + (1 - SECOND_DECAY) * slope * slope
+        )
+        step = (
+            first * (rate / first_weight) / (sqrt(second * (1 / second_weight)) + moments.epsilon)
+        )
+        store(params + at, load(params + at, inside) + step, inside)
+        store(moments.first + at, first, inside)
+        store(moments.second + at, second, inside)
+        store(gradient + at, 0, inside)
+
+
+def adam(
+    task: Task, params: Pointer, gradient: Pointer, moments: Moments, size: int, rate: float
+) -> int:
+    adam_step(params, gradient, moments, size, rate, 1.0)
+    return 0

@@ -1,0 +1,1 @@
+"""Recurrences along time: `recurrences` states each once, and `sweeps` applies it to any layout."""

@@ -1,0 +1,138 @@
+"""Every estimator's recurrence, written once for all layouts, precisions and options."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fastpg.kernels.sequences.step import COUNT_SLOT, TOTAL_SLOT, Step
+from fastpg.kernels.sequences.walk import scaled
+from fastpg.layouts import SCAN_WIDTH
+from fastpg.simd.elementary import floor
+from fastpg.simd.lanes import Lanes, gather, lane_numbers, minimum, scatter, store, where
+
+
+class Recurrence(NamedTuple):
+    visit: Callable[..., None]
+    slots: int  # how many values it carries, besides those in named slots
+    forward: bool
+
+
+def _recurrence(*, slots: int, forward: bool = False) -> Callable[[Any], Recurrence]:
+    return lambda visit: Recurrence(visit, slots, forward)
+
+
+@_recurrence(slots=2)
+def discounted_returns(step: Step) -> None:
+    step.write(step.accumulate(where(step.stops, step.target, step.reward), step.link))
+
+
+@_recurrence(slots=2)
+def gae(step: Step, add_values: bool) -> None:
+    advantage = step.accumulate(step.target - step.value, step.link * step.lam)
+    step.write(advantage + step.value if add_values else advantage)
+
+
+@_recurrence(slots=3)
+def vtrace(step: Step) -> None:
+    rho_max, c_max, pg_rho_max = step.series.options
+    error, trace = (
+        step.target - step.value,
+        scaled(step.link * step.lam, minimum(step.ratio, c_max)),
+    )
+    correction = step.accumulate(minimum(step.ratio, rho_max) * error, trace)
+    advantage = minimum(step.ratio, pg_rho_max) * scaled(step.link, step.carried(correction), error)
+    step.write(step.value + correction, advantage)
+
+
+@_recurrence(slots=3)
+def retrace(step: Step) -> None:
+    weight, decay = minimum(step.ratio, 1), step.link * step.lam
+    error = step.target - step.read(step.series.q_values)
+    weighted_error = step.accumulate(weight * error, scaled(decay, weight))  # c (R - Q)
+    step.write(scaled(decay, step.carried(weighted_error), step.target))
+
+
+@_recurrence(slots=6)
+def short_windows(step: Step, n: int, subtract_values: bool) -> None:
+    """n-step returns, each from the next step's (n - 1)-step return."""
+    result = step.target
+    for _ in range(n - 1):
+        longer = scaled(step.gamma, step.carried(result), step.reward)
+        result = where(step.stops, step.target, longer)
+    step.write(result - step.value if subtract_values else result)
+
+
+# A long window is cut where it crosses into the next of the sequence's blocks of n steps, which
+# are counted from its end. Running sums within blocks then give both parts in constant time, and
+# nothing is ever subtracted, so no reward leaves a trace outside its windows.
+
+
+@_recurrence(slots=7, forward=True)
+def window_tails(step: Step) -> None:
+    """Leave in the output the part of each window that lies in the later block."""
+    series = step.series
+    n: Any = series.options[0]
+    present = 1 if step.live is None else step.live.to(step.reward.element)
+    starts_block = _divisible(step.running_sum(-present, COUNT_SLOT) + 1, n)
+    weight = step.accumulate(starts_block, where(starts_block, 0, step.carried(step.link)))
+    if series.next_values is None:
+        earned, reached = step.reward, step.value
+    else:
+        earned, reached = where(step.ended, step.target, step.reward), step.carried(step.next_value)
+    total = step.accumulate(scaled(weight, earned), ~starts_block)
+    tail = scaled(weight, reached, where(starts_block, 0, step.carried(total)))
+
+    # It goes where its window starts once masked steps are closed up. That is never later than
+    # the window's own place, so the backward pass reads it before overwriting it.
+    wanted = step.counted & (step.running_sum(present) > n)
+    here = series.outputs[0] + (step.at - (n.to(step.at.element) * step.extent.inner))
+    if step.live is None:
+        store(here, tail, wanted)
+    else:
+        scatter(here, _closed_up(step, step.running_sum(1 - present)), tail, wanted)
+
+
+@_recurrence(slots=4)
+def long_windows(step: Step, subtract_values: bool) -> None:
+    (n,), (out,) = step.series.options, step.series.outputs
+    present = 1 if step.live is None else step.live.to(step.reward.element)
+    ends_block = _divisible(step.running_sum(present) - 1, n)
+    link = where(step.stops, 0, step.gamma)
+    within = where(ends_block, 0, link)
+    head = step.accumulate(where(step.stops, step.target, step.reward), within)
+    weight = step.accumulate(where(ends_block, link, 0), within)
+    if step.live is None:
+        tail = step.read(out)
+    else:
+        skipped = step.extent.steps - step.running_sum(1 - present, COUNT_SLOT)
+        tail = gather(out + step.at, _closed_up(step, skipped), step.live)
+    result = scaled(weight, tail.to(weight.element), head)
+    step.write(result - step.value if subtract_values else result)
+
+
+def _divisible(count: Lanes, n: Any) -> Lanes:
+    return count == n * floor((count + 0.5) * (1 / n))
+
+
+def _closed_up(step: Step, skipped: Lanes) -> Lanes:
+    return lane_numbers(SCAN_WIDTH) - skipped * step.extent.inner
+
+
+@_recurrence(slots=0)
+def live_counts(step: Step) -> None:
+    step.running_sum(step.live, TOTAL_SLOT)
+
+
+def _live_log_ratio(step: Step) -> Lanes:
+    log_ratio = step.read(step.series.log_ratios)
+    return log_ratio if step.live is None else where(step.live, log_ratio, 0)
+
+
+@_recurrence(slots=0)
+def trajectory_log_weights(step: Step) -> None:
+    step.running_sum(_live_log_ratio(step), TOTAL_SLOT)
+
+
+@_recurrence(slots=1, forward=True)
+def cumulative_log_weights(step: Step) -> None:
+    step.write(step.running_sum(_live_log_ratio(step)), masked=-math.inf)

@@ -1,0 +1,125 @@
+"""The rule for episode boundaries, applied to a vector of steps.
+
+Every property emits its code on first use, so a kernel holds only what its recurrence asks for.
+"""
+
+from functools import cached_property
+from typing import Any
+
+from fastpg import layouts
+from fastpg.kernels.sequences.walk import Route, Walk, lanes, scaled
+from fastpg.layouts import SCAN_WIDTH, Extent, Series
+from fastpg.simd.elementary import exp
+from fastpg.simd.lanes import Lanes, load, store, where
+from fastpg.simd.values import BOOL, Pointer, coerce
+
+# Slots that start from `last_value`, from `counts`, and end up in `totals`.
+LAST_VALUE_SLOT, COUNT_SLOT, TOTAL_SLOT = range(3)
+NAMED_SLOTS = 3
+
+
+class Step(Walk):
+    def __init__(
+        self,
+        route: Route,
+        slots: Pointer,
+        free: range,
+        series: Series,
+        extent: Extent,
+        at: Any,
+        inside: Lanes,
+        faults: Lanes,
+    ) -> None:
+        super().__init__(route, slots, free, None)
+        self.series, self.extent, self.at, self.inside, self.faults = (
+            series,
+            extent,
+            at,
+            inside,
+            faults,
+        )
+        self.counted = coerce(1, BOOL, SCAN_WIDTH) if inside is None else inside
+        if series.mask is not None:
+            self.live = self.counted = self._flag(series.mask, layouts.BAD_MASK)
+
+    def read(self, source: Any) -> Lanes:
+        if isinstance(source, Pointer):
+            source = load(source + self.at, self.inside, SCAN_WIDTH)
+        return lanes(source)
+
+    def write(self, *results: Lanes, masked: float = 0.0) -> None:
+        for out, result in zip(self.series.outputs, results, strict=True):
+            kept = result if self.live is None else where(self.live, result, masked)
+            store(out + self.at, kept, self.inside)
+
+    def report(self, fault: int, condition: Lanes) -> None:
+        self.faults = where(condition & self.counted, self.faults | fault, self.faults)
+
+    @cached_property
+    def reward(self) -> Lanes:
+        return self.read(self.series.rewards)
+
+    @cached_property
+    def value(self) -> Lanes:
+        return self.read(self.series.values)
+
+    @cached_property
+    def ratio(self) -> Lanes:
+        return exp(self.read(self.series.log_ratios))
+
+    @cached_property
+    def gamma(self) -> Lanes:
+        return self._fraction(self.series.gamma, layouts.BAD_GAMMA)
+
+    @cached_property
+    def lam(self) -> Lanes:
+        return self._fraction(self.series.lam, layouts.BAD_LAM)
+
+    @cached_property
+    def terminated(self) -> Lanes:
+        return self._flag(self.series.terminated, layouts.BAD_TERMINATED)
+
+    @cached_property
+    def ended(self) -> Lanes:
+        return self.terminated | self._flag(self.series.truncated, layouts.BAD_TRUNCATED)
+
+    @cached_property
+    def stops(self) -> Lanes:
+        """Whether credit stops after this step. Only a backward walk knows the last step."""
+        return self.ended | (self.carried(1) == 0)
+
+    @cached_property
+    def link(self) -> Lanes:
+        """The discount on credit from the next step."""
+        return where(self.ended, 0, self.gamma)
+
+    @cached_property
+    def next_value(self) -> Lanes:
+        """V' of a step that did not terminate."""
+        series = self.series
+        if series.next_values is not None:
+            return self.read(series.next_values)
+        if series.last_value is None and series.values is None:
+            return lanes(0)  # returns without a critic sum the observed rewards
+        self.report(layouts.NO_NEXT_VALUE, self.ended & ~self.terminated)
+        if series.last_value is None:
+            self.report(layouts.NO_LAST_VALUE, self.stops & ~self.ended)
+        return self.carried(0 if series.values is None else self.value, LAST_VALUE_SLOT)
+
+    @cached_property
+    def target(self) -> Lanes:
+        """r + gamma V'."""
+        return scaled(where(self.terminated, 0, self.gamma), self.next_value, self.reward)
+
+    def _flag(self, source: Pointer | None, fault: int) -> Lanes:
+        if source is None:
+            return coerce(0, BOOL, SCAN_WIDTH)
+        flag = load(source + self.at, self.inside, SCAN_WIDTH)
+        self.report(fault, (flag != 0) & (flag != 1))
+        return flag != 0
+
+    def _fraction(self, source: Any, fault: int) -> Lanes:
+        number = self.read(source)
+        if isinstance(source, Pointer):
+            self.report(fault, ~((number >= 0) & (number <= 1)))
+        return number

@@ -1,0 +1,94 @@
+"""Carrying values from one step to the next, for a vector of elements that lie side by side.
+
+Where many sequences lie side by side, a vector is one step of SCAN_WIDTH of them and the carry
+is the previous vector. Where there are few, a vector holds several steps of each, `stride` lanes
+apart, and a recurrence over them takes log2 many shifts, because affine maps compose.
+"""
+
+from typing import Any, NamedTuple
+
+from fastpg.layouts import SCAN_WIDTH
+from fastpg.simd.lanes import Lanes, load, multiply_add, store, where
+from fastpg.simd.values import BOOL, FLOAT64, Pointer, coerce, shuffle
+
+
+class Route(NamedTuple):
+    stride: int  # at most SCAN_WIDTH, which also stands for any larger one
+    forward: bool
+    slot_size: int
+
+
+def lanes(number: Any) -> Lanes:
+    return coerce(number, FLOAT64, SCAN_WIDTH)
+
+
+def scaled(factor: Lanes, value: Lanes, addend: Lanes = 0.0) -> Lanes:
+    """factor * value + addend, where a factor of 0 hides even NaN and infinity."""
+    return where(factor != 0, multiply_add(factor, value, addend), addend)
+
+
+class Walk:
+    """Each carrying operation takes the next free slot, which starts at 0, unless it names one.
+
+    Steps that are not `live` are passed over, as if they were not there.
+    """
+
+    def __init__(self, route: Route, slots: Pointer, free: range, live: Lanes) -> None:
+        self._route, self._slots, self._free, self.live = route, slots, iter(free), live
+        self._distances = [d for d in (1, 2, 4) if d * route.stride < SCAN_WIDTH]
+
+    def carried(self, value: Lanes, slot: int | None = None) -> Lanes:
+        """`value` as it was at the step that was visited before this one."""
+        memory, carry = self._slot(slot)
+        value = lanes(value)
+        if self.live is not None:
+            known = self.live
+            for distance in self._distances:
+                value = where(known, value, self._shift(value, distance, value))
+                known |= self._shift(known, distance, coerce(0, BOOL, SCAN_WIDTH))
+            value = where(known, value, self._spread(carry))
+        store(memory, value)
+        return self._shift(value, 1, carry)
+
+    def accumulate(self, term: Lanes, factor: Lanes) -> Lanes:
+        """x = term + factor * (x at the step visited before). Nothing crosses a factor of 0."""
+        memory, carry = self._slot(None)
+        term, factor = lanes(term), lanes(factor)
+        if self.live is not None:
+            term, factor = where(self.live, term, 0), where(self.live, factor, 1)
+        for distance in self._distances:
+            term = scaled(factor, self._shift(term, distance, lanes(0)), term)
+            factor = where(factor != 0, factor * self._shift(factor, distance, lanes(1)), factor)
+        total = scaled(factor, self._spread(carry), term)
+        store(memory, total)
+        return total
+
+    def running_sum(self, term: Lanes, slot: int | None = None) -> Lanes:
+        """The sum so far, over live and other steps alike."""
+        memory, carry = self._slot(slot)
+        term = lanes(term)
+        for distance in self._distances:
+            term += self._shift(term, distance, lanes(0))
+        total = term + self._spread(carry)
+        store(memory, total)
+        return total
+
+    def _slot(self, slot: int | None) -> tuple[Pointer, Lanes]:
+        memory = self._slots + self._route.slot_size * (next(self._free) if slot is None else slot)
+        return memory, load(memory, None, SCAN_WIDTH)
+
+    def _shift(self, value: Lanes, steps: int, earlier: Lanes) -> Lanes:
+        """Each lane's value from `steps` visits ago; `earlier` is the vector visited before."""
+        offset = steps * self._route.stride
+        if self._route.forward:
+            return shuffle(earlier, value, range(SCAN_WIDTH - offset, 2 * SCAN_WIDTH - offset))
+        return shuffle(value, earlier, range(offset, SCAN_WIDTH + offset))
+
+    def _spread(self, earlier: Lanes) -> Lanes:
+        """For each lane, its own sequence's latest entry in the vector visited before."""
+        stride = self._route.stride
+        if self._route.forward:
+            picks = [SCAN_WIDTH - stride + lane % stride for lane in range(SCAN_WIDTH)]
+        else:
+            picks = [(lane - SCAN_WIDTH) % stride for lane in range(SCAN_WIDTH)]
+        return shuffle(earlier, earlier, picks)

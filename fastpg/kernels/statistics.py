@@ -1,0 +1,22 @@
+"""Sums over the rows of a matrix."""
+
+from fastpg.layouts import SCAN_WIDTH, Task
+from fastpg.simd.lanes import convert, first_lanes, load, multiply_add, store
+from fastpg.simd.values import Pointer
+
+
+def centred_sums(
+    task: Task, matrix: Pointer, rows: int, columns: int, origin: Pointer, sums: Pointer
+) -> int:
+    """Add each column's deviations from `origin` to sums[0], and their squares to sums[1]."""
+    for start in range(0, rows, 256):
+        for column in range(0, columns, SCAN_WIDTH):
+            inside = first_lanes(columns - column, SCAN_WIDTH)
+            centre = load(origin + column, inside)
+            total, squares = load(sums + column, inside), load(sums + (columns + column), inside)
+            for row in range(start, min(start + 256, rows)):
+                deviation = convert(load(matrix + (row * columns + column), inside), sums) - centre
+                total, squares = total + deviation, multiply_add(deviation, deviation, squares)
+            store(sums + column, total, inside)
+            store(sums + (columns + column), squares, inside)
+    return 0

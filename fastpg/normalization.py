@@ -1,0 +1,31 @@
+"""Running statistics of what an agent has seen."""
+
+import numpy as np
+
+from fastpg.runtime.arrays import Array
+from fastpg.runtime.cache import kernel
+from fastpg.runtime.state import Stateful
+
+
+class RunningMoments(Stateful):
+    """The mean and variance of each column of all rows so far."""
+
+    saved = ("count", "mean", "variance")
+
+    def __init__(self, size: int) -> None:
+        self.count = 0
+        self.mean, self.variance = np.zeros(size), np.ones(size)
+
+    def add(self, rows: Array) -> None:
+        size = len(self.mean)
+        added, sums = rows.size // size, np.zeros((2, size))
+        origin = self.mean if self.count else rows.reshape(-1, size)[0].astype(np.float64)
+        kernel("statistics.centred_sums")(1, 1, rows, added, size, origin, sums)
+        total = self.count + added
+        shift = sums[0] / total
+        self.variance = np.maximum((self.count * self.variance + sums[1]) / total - shift**2, 0)
+        self.mean, self.count = origin + shift, total
+
+    @property
+    def root_mean_square(self) -> Array:
+        return np.sqrt(self.variance + self.mean**2)
