@@ -39,7 +39,7 @@ cdef extern from "clock.h" nogil:
 cdef enum:
     MAX_WORDS = 192
     SIGNAL_CHECK_MILLISECONDS = 50
-    SPINS_BEFORE_SLEEP = 400_000  # about 0.1 ms, the cost of being put to sleep and woken
+    SPINS_BEFORE_SLEEP = 800_000  # about 0.2 ms, a little over the cost of sleeping and waking
 
 cdef enum:  # where the fields of layouts.Task lie among the words
     TASK_INDEX, TASK_COUNT, TASK_WORKER, TASK_POLL, TASK_JOB
@@ -56,7 +56,17 @@ cdef struct Arguments:
     int word_count
     int signature_length
 
+cdef atomic_llong latest_shared  # the number of the last job that asked for helpers
+cdef int64_t shared_jobs = 0
 cdef tuple BLANK_TASK = <tuple>(Task(0, 0, 0, 0, 0),)
+
+
+def aligned_empty(cnp.npy_intp size):
+    """Uninitialised bytes that start on a cache line."""
+    cdef cnp.npy_intp padded = size + 63
+    memory = cnp.PyArray_EMPTY(1, &padded, cnp.NPY_UINT8, 0)
+    cdef cnp.npy_intp start = -<intptr_t>cnp.PyArray_DATA(memory) & 63
+    return memory[start:start + size]
 
 
 cdef int append(Arguments *arguments, object value) except -1:
@@ -96,7 +106,7 @@ cdef class Job:
 
     cdef Arguments arguments
     cdef Entry entry
-    cdef int64_t tasks, next_signal_check
+    cdef int64_t number, tasks, next_signal_check
     cdef atomic_llong claimed, finished, status, cancelled
     cdef PyThread_type_lock all_finished
     cdef object interruption
@@ -106,8 +116,12 @@ cdef class Job:
             PyThread_free_lock(self.all_finished)
 
     def help(self, int64_t worker):
+        cdef int spins = 0
         with nogil:
             self.work(worker)
+            # Launches come in bursts; staying awake for the next is cheaper than being woken.
+            while spins < SPINS_BEFORE_SLEEP and atomic_load(&latest_shared) <= self.number:
+                spins += 1
 
     cdef void work(self, int64_t worker) noexcept nogil:
         cdef Word words[MAX_WORDS]
@@ -151,6 +165,8 @@ cdef class Job:
         atomic_store(&self.cancelled, 1)
 
     cdef void enlist(self, int helpers) noexcept:
+        global shared_jobs
+        shared_jobs = self.number = shared_jobs + 1
         # Once a helper may be running, the caller must not leave before it: errors wait too.
         try:
             self.all_finished = PyThread_allocate_lock()
@@ -199,6 +215,8 @@ cdef class Kernel:
         if min(tasks, threads) > 1:
             job.enlist(min(tasks, threads) - 1)
         with nogil:
+            if job.number:
+                atomic_store(&latest_shared, job.number)
             job.work(0)
             job.wait()
         if job.interruption is not None:

@@ -156,6 +156,7 @@ class Plan(NamedTuple):
     num_envs: int
     first_episode: int  # added to an episode's number to choose its random streams
     next_episode: Buffer
+    claim_size: int  # episode numbers that a group takes at once
     episodes: int
     max_steps: int
     step_cap: int
@@ -172,6 +173,8 @@ class Groups(NamedTuple):
     first: Buffer
     active: Buffer
     started: Buffer
+    claimed: Buffer
+    claimed_stop: Buffer
     row: Buffer
     row_stop: Buffer
     ending: Buffer

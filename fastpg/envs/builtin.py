@@ -29,9 +29,10 @@ class BuiltInEnv(CompiledEnv):
         self._dynamics, self._params = dynamics, params
         self._sizes = self.sizes(state_size, params)
         self.step_seconds = 4e-9 * state_size
+        self._example_block = self.blank_block(params, np.zeros(0))
 
     def open(self, count: int) -> Instances:
-        example = self.blank_block(self._params, np.zeros(0))
+        example = self._example_block
         reset, step = (
             kernel("simulators.blocks.built_in", self._dynamics, self._sizes, name).address(example)
             for name in ("reset", "step")

@@ -84,10 +84,19 @@ def from_recipe(recipe: dict[str, Any]) -> Any:
     raise ValueError(f"{name!r} comes with neither fastpg nor Gymnasium; pass env")
 
 
+@functools.cache
+def _shared_built_in(env_id: str) -> BuiltInEnv:
+    """Rollouts only read a compiled environment, so one serves all."""
+    env: BuiltInEnv = make(env_id)
+    return env
+
+
 def as_simulator(env: Any) -> Simulator:
     """The simulator for an id, a fastpg or Gymnasium environment, or a function that makes one."""
     create = None
     if isinstance(env, str):
+        if _known_id(env) in BUILT_IN:
+            return _shared_built_in(_known_id(env))
         create = functools.partial(make, env)
     elif callable(env) and not isinstance(env, gymnasium.Env):
         create = env

@@ -156,6 +156,7 @@ def advance(
     group, sizes, work = task.number, (model, head), workspace(scratch, task)
     first, active = groups.first[group], groups.active[group]
     row, ending = groups.row[group], groups.ending[group]
+    claimed, claimed_stop = groups.claimed[group], groups.claimed_stop[group]
     expected = model.inputs, plan.observation_low, plan.observation_high
 
     while groups.started[group] < active and not cancelled(task):
@@ -226,7 +227,11 @@ def advance(
                 if plan.num_envs:
                     fleet.episodes[instance] += plan.num_envs
                 else:
-                    fleet.episodes[instance] = fetch_add(plan.next_episode, 1)
+                    if claimed == claimed_stop:
+                        claimed = fetch_add(plan.next_episode, plan.claim_size)
+                        claimed_stop = claimed + plan.claim_size
+                    fleet.episodes[instance] = claimed
+                    claimed += 1
                 if not plan.num_envs and fleet.episodes[instance] >= plan.episodes:
                     retired += 1
                     continue
@@ -251,6 +256,7 @@ def advance(
                     here[word], there[word] = there[word], here[word]
 
     groups.active[group], groups.row[group], groups.ending[group] = active, row, ending
+    groups.claimed[group], groups.claimed_stop[group] = claimed, claimed_stop
     return 0
 
 

@@ -180,7 +180,7 @@ class Collector:
                 rows = max(widest, min(_PACKED_TAPE_BYTES // step_size, 1024 * widest) * keep_steps)
                 groups.row[:] = starts = rows * np.arange(len(groups.row))
                 groups.row_stop[:] = starts + rows
-                tape = tapes.blank_tape(simulator, rows * len(starts), packed=True)
+                tape = assembler.blank_packed_tape(rows * len(starts))
                 for log in run.advance(tape, min(episodes // widest + 2, 256)):
                     assembler.note(log)
                 if keep_steps:

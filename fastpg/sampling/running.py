@@ -61,6 +61,7 @@ class Run:
             num_envs=count if steps else 0,
             first_episode=first_episode,
             next_episode=np.array([count]),
+            claim_size=min(episodes // (8 * count) + 1, 128),
             episodes=episodes,
             max_steps=simulator.max_steps or _UNLIMITED,
             step_cap=_UNLIMITED if steps or simulator.has_time_limit else EPISODE_CAP,

@@ -2,6 +2,8 @@
 
 import collections
 import functools
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +15,11 @@ from fastpg.layouts import Decisions, Endings, Tape
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.cache import kernel
 from fastpg.runtime.checks import require_memory
+from fastpg.runtime.memory import allocate
+from fastpg.runtime.threads import threads_for
 from fastpg.spaces import Shape
+
+Column = tuple[Any, Shape]  # a dtype, and the shape of one row
 
 
 def bytes_per_step(simulator: Simulator) -> int:
@@ -22,26 +28,46 @@ def bytes_per_step(simulator: Simulator) -> int:
     return 4 * numbers + simulator.mask_size + 14
 
 
+def _decision_columns(simulator: Simulator) -> list[Column]:
+    return [
+        (np.float32, (simulator.observation_format.size,)),
+        (np.bool_, (simulator.mask_size,)),
+        (simulator.action_format.dtype, (simulator.action_format.size,)),
+    ]
+
+
+def _in_one_allocation(rows: int, columns: list[Column]) -> list[Array]:
+    """Apart, most would be too small for huge pages, and faulting them in would halve the speed."""
+    sizes = [rows * np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in columns]
+    *starts, total = itertools.accumulate((size + -size % 64 for size in sizes), initial=0)
+    memory = allocate(total)
+    return [
+        np.ndarray((rows, *shape), dtype, memory, start)
+        for (dtype, shape), start in zip(columns, starts, strict=True)
+    ]
+
+
 def blank_decisions(simulator: Simulator, rows: int) -> Decisions:
-    return Decisions(
-        np.empty((rows, simulator.observation_format.size), np.float32),
-        np.empty((rows, simulator.mask_size), np.bool_),
-        simulator.mask_size,
-        np.empty((rows, simulator.action_format.size), simulator.action_format.dtype),
-    )
+    observations, masks, actions = _in_one_allocation(rows, _decision_columns(simulator))
+    return Decisions(observations, masks, simulator.mask_size, actions)
 
 
 def blank_tape(simulator: Simulator, rows: int, *, packed: bool = False) -> Tape:
-    episodes, times = np.empty((2, rows * packed), np.int64)
-    flags = np.empty(rows, np.bool_), np.empty(rows, np.bool_)
-    decisions = blank_decisions(simulator, rows)
-    return Tape(decisions, np.empty(rows, np.float32), np.empty(rows), *flags, episodes, times)
+    order: list[Column] = [(np.int64, () if packed else (0,))] * 2
+    outcomes: list[Column] = [(dtype, ()) for dtype in (np.float32, np.float64, np.bool_, np.bool_)]
+    columns = _decision_columns(simulator) + outcomes + order
+    observations, masks, actions, *rest = _in_one_allocation(rows, columns)
+    return Tape(Decisions(observations, masks, simulator.mask_size, actions), *rest)
+
+
+def _step_arrays(tape: Tape) -> list[Array]:
+    observations, masks, _, actions = tape.decisions
+    return [observations, masks, actions, *tape[1:5]]
 
 
 def blank_endings(simulator: Simulator, rows: int) -> Endings:
-    where, episodes, lengths = np.empty((3, rows), np.int64)
-    observations = np.empty((rows, simulator.observation_format.size), np.float32)
-    return Endings(where, episodes, np.empty(rows), lengths, observations)
+    numbers: list[Column] = [(dtype, ()) for dtype in (np.int64, np.int64, np.float64, np.int64)]
+    return Endings(*_in_one_allocation(rows, [*numbers, _decision_columns(simulator)[0]]))
 
 
 def as_batch(
@@ -93,6 +119,7 @@ class EpisodeAssembler:
         self._placed = self._placed_steps = 0
         self._pending: collections.deque[tuple[int, Tape, Array, Array]] = collections.deque()
         self._tape: Tape | None = None
+        self._spare: Tape | None = None
 
     def note(self, log: Endings) -> None:
         self.returns[log.episodes] = log.returns
@@ -117,9 +144,15 @@ class EpisodeAssembler:
         self._place(len(self.lengths))
         while self._pending:
             self._copy_out()
-        tape, ended = self._resized(self._placed_steps), np.flatnonzero(self.lengths)
+        assert self._tape is not None
+        observations, masks, actions, *rest = (
+            array[: self._placed_steps] for array in _step_arrays(self._tape)
+        )
+        decisions = Decisions(observations, masks, self._simulator.mask_size, actions)
+        tape = Tape._make((decisions, *rest, None, None))
+        ended = slice(None) if self.lengths.all() else self.lengths > 0
         lengths = self.lengths[ended]
-        final = self._simulator.observation_format.present(self._final[ended], ended.shape)
+        final = self._simulator.observation_format.present(self._final[ended], lengths.shape)
         find_ended = functools.partial(
             EndedEpisodes, np.cumsum(lengths) - 1, self.returns[ended], lengths, final
         )
@@ -132,25 +165,31 @@ class EpisodeAssembler:
         self._offsets[self._placed : stop] = np.where(lengths, offsets, -1)
         self._placed, self._placed_steps = stop, self._placed_steps + int(lengths.sum())
 
+    def blank_packed_tape(self, rows: int) -> Tape:
+        """A used one if possible, since its pages are mapped and cached already."""
+        if self._spare is not None and len(self._spare.rewards) >= rows:
+            tape, self._spare = self._spare, None
+            return tape
+        return blank_tape(self._simulator, rows, packed=True)
+
     def _copy_out(self) -> None:
         if self._tape is None or len(self._tape.rewards) < self._placed_steps:
-            # Pages that are never written cost nothing, so the forecast can be generous.
-            to_come = (len(self.lengths) - self._placed) * self._placed_steps / self._placed
-            require_memory(
-                f"a batch of {len(self.lengths):,} episodes",
-                (to_come + self._placed_steps * (self._tape is None))
-                * bytes_per_step(self._simulator),
-            )
-            self._resized(self._placed_steps + int(1.25 * to_come))
-        _, packed, starts, stops = self._pending.popleft()
-        arguments = (packed, starts, stops, self._offsets, self._tape)
-        kernel("rollout.regroup")(len(starts), len(starts), *self._records, *arguments)
+            self._grow()
+        _, self._spare, starts, stops = self._pending.popleft()
+        arguments = (self._spare, starts, stops, self._offsets, self._tape)
+        threads = threads_for(4e-9 * int((stops - starts).sum()))
+        kernel("rollout.regroup")(len(starts), threads, *self._records, *arguments)
 
-    def _resized(self, rows: int) -> Tape:
-        if self._tape is None:
-            self._tape = blank_tape(self._simulator, rows)
-            self._tape.terminated[:] = self._tape.truncated[:] = False
-        observations, masks, _, actions = self._tape.decisions
-        for column in (observations, masks, actions, *self._tape[1:5]):
-            column.resize((rows, *column.shape[1:]), refcheck=False)
-        return self._tape
+    def _grow(self) -> None:
+        # Pages that are never written cost nothing, so the forecast can be generous.
+        to_come = (len(self.lengths) - self._placed) * self._placed_steps / self._placed
+        require_memory(
+            f"a batch of {len(self.lengths):,} episodes",
+            (self._placed_steps + to_come) * bytes_per_step(self._simulator),
+        )
+        grown = blank_tape(self._simulator, self._placed_steps + int(1.5 * to_come))
+        grown.terminated[:] = grown.truncated[:] = False
+        if self._tape is not None:
+            for new, old in zip(_step_arrays(grown), _step_arrays(self._tape), strict=True):
+                new[: len(old)] = old
+        self._tape = grown

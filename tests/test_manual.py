@@ -1,0 +1,23 @@
+"""The examples, and the code in the README and the docs, run as written."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SAMPLES = {
+    page.name: "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M))
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+
+
+@pytest.mark.parametrize("page", [page for page, code in SAMPLES.items() if code])
+def test_page(run_python, page):
+    assert run_python(SAMPLES[page] + "\nprint('finished')").endswith("finished\n")
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_example(run_python, example):
+    """Each example asserts its own outcome."""
+    assert run_python(f"import runpy; runpy.run_path({str(example)!r}, run_name='__main__')")
