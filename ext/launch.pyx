@@ -61,14 +61,6 @@ cdef int64_t shared_jobs = 0
 cdef tuple BLANK_TASK = <tuple>(Task(0, 0, 0, 0, 0),)
 
 
-def aligned_empty(cnp.npy_intp size):
-    """Uninitialised bytes that start on a cache line."""
-    cdef cnp.npy_intp padded = size + 63
-    memory = cnp.PyArray_EMPTY(1, &padded, cnp.NPY_UINT8, 0)
-    cdef cnp.npy_intp start = -<intptr_t>cnp.PyArray_DATA(memory) & 63
-    return memory[start:start + size]
-
-
 cdef int append(Arguments *arguments, object value) except -1:
     cdef char kind
     cdef Word word

@@ -7,8 +7,29 @@ from fastpg.batch import Batch
 from fastpg.checkpoint import CheckpointError, load
 from fastpg.envs.registry import make
 from fastpg.envs.simulator import SimulatorError
-from fastpg.estimators.returns import discounted_returns, gae, n_step_returns, td_advantages
-from fastpg.estimators.weights import cumulative_log_weights, trajectory_log_weights
+from fastpg.estimators.conventions import (
+    from_episode_starts,
+    next_step_autoreset,
+    same_step_autoreset,
+)
+from fastpg.estimators.off_policy import OffPolicyValue, off_policy_value
+from fastpg.estimators.returns import (
+    VTrace,
+    discounted_returns,
+    gae,
+    lambda_returns,
+    n_step_returns,
+    retrace,
+    td_advantages,
+    vtrace,
+)
+from fastpg.estimators.standardize import normalize_advantages
+from fastpg.estimators.weights import (
+    cumulative_log_weights,
+    effective_sample_size,
+    mixture_log_weights,
+    trajectory_log_weights,
+)
 from fastpg.gradients import policy_gradient
 from fastpg.history import History
 from fastpg.policies import CategoricalPolicy, GaussianPolicy, Policy
@@ -27,21 +48,33 @@ __all__ = [
     "GaussianPolicy",
     "History",
     "ImportanceSamplingPG",
+    "OffPolicyValue",
     "Policy",
     "SimulatorError",
+    "VTrace",
     "VanillaPG",
     "cumulative_log_weights",
     "discounted_returns",
+    "effective_sample_size",
     "evaluate",
+    "from_episode_starts",
     "gae",
     "get_num_threads",
+    "lambda_returns",
     "load",
     "make",
+    "mixture_log_weights",
     "n_step_returns",
+    "next_step_autoreset",
+    "normalize_advantages",
+    "off_policy_value",
     "policy_gradient",
+    "retrace",
     "rollout",
+    "same_step_autoreset",
     "set_num_threads",
     "td_advantages",
     "trajectory_log_weights",
+    "vtrace",
     "warmup",
 ]

@@ -235,9 +235,9 @@ class Series(NamedTuple):
     values: Buffer = None
     log_ratios: Buffer = None
     q_values: Buffer = None
+    next_values: Buffer = None
     terminated: Buffer = None
     truncated: Buffer = None
-    next_values: Buffer = None
     mask: Buffer = None
     gamma: Buffer = None
     lam: Buffer = None
@@ -255,3 +255,17 @@ class Moments(NamedTuple):
     second: Buffer
     weights: Buffer
     epsilon: float
+
+
+class Stages(NamedTuple):
+    """Weighted means to be summed. Stage i covers the first `sizes[i]` episodes, never more than
+    the stage before, and its entries follow that stage's. `weights` are in units of the stage's
+    largest, counting episodes that have ended.
+    """
+
+    number: int
+    sizes: Buffer
+    log_units: Buffer
+    log_weights: Buffer
+    weights: Buffer
+    payoffs: Buffer

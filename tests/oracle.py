@@ -57,8 +57,30 @@ def gae(s, t):
     return s.decayed(t, s.error)
 
 
-def estimate(name, rewards, values=None, *, last_value=None, mask=None, axis=0, **arguments):
+def lambda_returns(s, t):
+    return gae(s, t) + s.values[t]
+
+
+def vtrace(s, t, rho_max=1, c_max=1, pg_rho_max=1):
+    rho = np.exp(s.log_ratios)
+
+    def correction(start):
+        return s.decayed(start, lambda k: min(rho_max, rho[k]) * s.error(k), np.minimum(c_max, rho))
+
+    later = correction(t + 1) if s.stop(t) > t else 0
+    return s.values[t] + correction(t), min(pg_rho_max, rho[t]) * (s.error(t) + s.gamma[t] * later)
+
+
+def retrace(s, t):
+    def error(k):
+        return s.rewards[k] + s.gamma[k] * s.next_value(k) - s.q_values[k]
+
+    return s.q_values[t] + s.decayed(t, error, np.minimum(1, np.exp(np.roll(s.log_ratios, -1))))
+
+
+def estimate(name, rewards, values=None, *more, last_value=None, mask=None, axis=0, **arguments):
     """What `fastpg.<name>` should return, in float64."""
+    arguments |= zip(("q_values", "log_ratios")[2 - len(more) :], more, strict=True)
     options = {key: arguments.pop(key) for key in OPTIONS if key in arguments}
     defaults = dict(values=values, terminated=0, truncated=0, next_values=None, lam=1.0)  # noqa: C408
     shape = np.shape(rewards)

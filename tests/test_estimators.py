@@ -14,6 +14,9 @@ ESTIMATORS = {
     "td": ("td_advantages", 2, {}),
     "short-window": ("n_step_returns", 2, {"n": 3}),
     "long-window": ("td_advantages", 2, {"n": 7}),
+    "lambda": ("lambda_returns", 2, {"lam": 0.8}),
+    "vtrace": ("vtrace", 3, {"lam": 0.8, "rho_max": 1.5, "c_max": 0.9, "pg_rho_max": np.inf}),
+    "retrace": ("retrace", 4, {"lam": 0.8}),
 }
 every_estimator = pytest.mark.parametrize(
     ("name", "count", "options"), ESTIMATORS.values(), ids=ESTIMATORS

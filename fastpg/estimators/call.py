@@ -1,13 +1,16 @@
 """What all estimators do with their arguments: check them, lay them out and hand back results."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fastpg.estimators.layout import FLOAT32, FLOAT64, Layout, result_type
+from fastpg.estimators.layout import FLOAT32, FLOAT64, layout_of, result_type
 from fastpg.layouts import Series
+from fastpg.runtime._arrays import need_no_conversion
 from fastpg.runtime.arrays import Array, as_array, as_writable, like
 from fastpg.runtime.checks import fraction
+from fastpg.runtime.memory import allocate
 
 _POSITIONAL = ("rewards", "values", "log_ratios", "q_values")
 
@@ -33,8 +36,8 @@ class Call:
     ) -> None:
         if next_values is not None and last_value is not None:
             raise ValueError("give next_values or last_value, not both")
-        arrays = list(map(as_array, _POSITIONAL, positional))
-        self.layout = layout = Layout("rewards", arrays[0], axis)
+        arrays = tuple(map(as_array, _POSITIONAL, positional))
+        self.layout = layout = layout_of("rewards", arrays[0], axis)
         self._first, self._outs, self._targets = positional[0], outs, []
         dtype, outputs = result_type(*arrays), []
         for out in outs:
@@ -44,38 +47,34 @@ class Call:
             if out is not None and self._targets[-1].flags.c_contiguous:
                 outputs.append(self._targets[-1])
             else:
-                outputs.append(np.empty(layout.stored_shape, dtype))
+                outputs.append(allocate(layout.stored_shape, dtype))
 
-        self.series = Series._make(
-            (
-                *map(layout.numbers, _POSITIONAL, arrays),
-                *(None,) * (4 - len(arrays)),
-                layout.flags("terminated", terminated),
-                layout.flags("truncated", truncated),
-                layout.numbers("next_values", next_values),
-                layout.flags("mask", mask),
-                self._fractions("gamma", gamma),
-                self._fractions("lam", lam),
-                layout.per_sequence("last_value", last_value),
-                None,
-                options,
-                tuple(outputs),
-                None,
-            )
-        )
+        numbers = arrays + (None,) * (4 - len(arrays)) + (next_values,)
+        flags: tuple[Any, ...] = (terminated, truncated, mask)
+        if not need_no_conversion(layout.shape, numbers, flags):
+            numbers = tuple(map(layout.numbers, (*_POSITIONAL, "next_values"), numbers))
+            flags = tuple(map(layout.flags, ("terminated", "truncated", "mask"), flags))
+        if type(gamma) is not float or not 0 <= gamma <= 1:
+            gamma = self._fractions("gamma", gamma)
+        if type(lam) is not float or not 0 <= lam <= 1:
+            lam = self._fractions("lam", lam)
+        last_value = layout.per_sequence("last_value", last_value)
+        rest = (gamma, lam, last_value, None, options, tuple(outputs), None)
+        self.series = Series._make(numbers + flags + rest)
 
-    def run(self, recurrence: str, *constants: Any) -> list[Any]:
+    def run(self, recurrence: str, *constants: Any) -> Sequence[Any]:
         self.layout.sweep(recurrence, self.series, *constants)
-        if not self._targets:
-            return [like(self._first, self.layout.restored(out)) for out in self.series.outputs]
-        for target, output in zip(self._targets, self.series.outputs, strict=True):
-            if target is not output:
-                target[...] = output
-        return list(self._outs)
+        outputs = self.series.outputs
+        if self._targets:
+            for target, output in zip(self._targets, outputs, strict=True):
+                if target is not output:
+                    target[...] = output
+            return self._outs
+        if self.layout.order is None and type(self._first) is np.ndarray:
+            return outputs
+        return [like(self._first, self.layout.restored(output)) for output in outputs]
 
     def _fractions(self, name: str, value: Any) -> Array | float | None:
-        if type(value) is float and 0 <= value <= 1:
-            return value
         array = as_array(name, value)
         return self.layout.numbers(name, array) if array.ndim else fraction(name, array)
 

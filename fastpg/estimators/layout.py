@@ -1,5 +1,6 @@
 """Arrays of any shape and memory order, as the [slabs, steps, inner] that sweeps work on."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from fastpg import layouts
 from fastpg.layouts import SCAN_WIDTH, WIDEST_CHUNK, Extent, Series
+from fastpg.runtime._arrays import need_no_conversion
 from fastpg.runtime.arrays import Array, as_array
 from fastpg.runtime.cache import kernel
 from fastpg.runtime.checks import whole_number
@@ -34,26 +36,31 @@ _FAULTS = {
 }
 
 
+def layout_of(name: str, leader: Array, axis: int) -> "Layout":
+    strides = None if leader.flags.c_contiguous else leader.strides
+    axis = axis if type(axis) is int else whole_number("axis", axis, least=-64)
+    return _cached_layout(name, leader.shape, strides, axis)
+
+
 class Layout:
     """Follows the memory order of the leading array, so arrays laid out alike are not copied."""
 
-    __slots__ = ("axis", "inner", "name", "order", "shape", "slabs", "steps", "stored_shape")
-
-    def __init__(self, name: str, leader: Array, axis: int) -> None:
-        self.name, self.shape = name, leader.shape
-        shape, ndim = leader.shape, leader.ndim
-        if type(axis) is not int or not -ndim <= axis < ndim:
-            axis = whole_number("axis", axis, least=-64)
-            if not -ndim <= axis < ndim:
-                raise ValueError(f"{name} has shape {shape}, so it has no time axis {axis}")
-        self.axis = position = axis % ndim
-        self.order: list[int] | None = None
-        if not leader.flags.c_contiguous:
-            self.order = sorted(range(ndim), key=lambda index: -abs(leader.strides[index]))
-            shape = tuple(shape[index] for index in self.order)
-            position = self.order.index(self.axis)
-        self.stored_shape, self.steps = shape, shape[position]
+    def __init__(
+        self, name: str, shape: tuple[int, ...], strides: tuple[int, ...] | None, axis: int
+    ) -> None:
+        if not -len(shape) <= axis < len(shape):
+            raise ValueError(f"{name} has shape {shape}, so it has no time axis {axis}")
+        self.name, self.shape = name, shape
+        self.axis = position = axis % len(shape)
+        self.sequence_shape = shape[: self.axis] + shape[self.axis + 1 :]
+        self.order = None
+        if strides is not None:
+            self.order = sorted(range(len(shape)), key=lambda index: -abs(strides[index]))
+            shape, position = tuple(shape[i] for i in self.order), self.order.index(self.axis)
+        self.stored_shape, self.steps, self.size = shape, shape[position], math.prod(shape)
         self.slabs, self.inner = math.prod(shape[:position]), math.prod(shape[position + 1 :])
+        self._interleaved = self.inner if self.inner <= SCAN_WIDTH else 0
+        self._alone = self._divide(1)
 
     def stored(self, name: str, array: Array) -> Array:
         """A view of `array` with its axes in memory order."""
@@ -68,7 +75,7 @@ class Layout:
         if value is None:
             return None
         array = self.stored(name, as_array(name, value))
-        return np.ascontiguousarray(array, _float_type(array.dtype))
+        return np.ascontiguousarray(array, float_type(array.dtype))
 
     def flags(self, name: str, value: Any) -> Array | None:
         if value is None:
@@ -76,14 +83,14 @@ class Layout:
         array = self.stored(name, as_array(name, value))
         return np.ascontiguousarray(array, None if array.dtype in _FLAG_TYPES else FLOAT64)
 
-    @property
-    def sequence_shape(self) -> tuple[int, ...]:
-        return self.shape[: self.axis] + self.shape[self.axis + 1 :]
-
     def per_sequence(self, name: str, value: Any) -> Array | float | None:
         """A number, or an array with one entry per sequence, in memory order."""
-        if value is None or type(value) is float:
-            return value
+        if type(value) is float or (
+            self.order is None and need_no_conversion(self.sequence_shape, (value,), ())
+        ):
+            return value  # type: ignore[no-any-return]
+        if value is None:
+            return None
         array = as_array(name, value)
         if not array.ndim:
             return float(array)
@@ -94,44 +101,60 @@ class Layout:
             )
         if self.order is not None:
             array = np.expand_dims(array, self.axis).transpose(self.order)
-        return np.ascontiguousarray(array, _float_type(array.dtype))
+        return np.ascontiguousarray(array, float_type(array.dtype))
 
     def restored_per_sequence(self, totals: Array) -> Array:
         shape = [1 if axis == self.axis else size for axis, size in enumerate(self.shape)]
         stored = totals.reshape([shape[axis] for axis in self.order or range(len(shape))])
         return self.restored(stored).reshape(self.sequence_shape)
 
+    def totals(
+        self, name: str, series: Series, *constants: Any, bounds: Array | None = None
+    ) -> Array:
+        """One number per sequence, in memory order."""
+        totals = np.zeros(self.slabs * self.inner if bounds is None else len(bounds) - 1)
+        self.sweep(name, series._replace(totals=totals), *constants, bounds=bounds)
+        return totals
+
+    def live_counts(self, mask: Array | None) -> Array | float:
+        return float(self.steps) if mask is None else self.totals("live_counts", Series(mask=mask))
+
     def sweep(
         self, name: str, series: Series, *constants: Any, bounds: Array | None = None
     ) -> None:
         """Apply a recurrence of `kernels.sequences`, to slabs cut at `bounds` if given."""
-        inner, size = self.inner, self.slabs * self.steps * self.inner
-        if not size:
+        if not self.size:
             return
-        slabs = self.slabs if bounds is None else len(bounds) - 1
-        threads = threads_for(size * _SECONDS_PER_ELEMENT)
-        chunk, units = inner, slabs
-        if inner > WIDEST_CHUNK or (slabs < 2 * threads > 2 and inner >= 2 * _NARROWEST_CHUNK):
-            chunks = threads * math.ceil(inner / WIDEST_CHUNK / threads)
-            chunk = _NARROWEST_CHUNK * math.ceil(inner / chunks / _NARROWEST_CHUNK)
-            units = slabs * math.ceil(inner / chunk)
-        tasks = min(units, 8 * threads - 7 + (size >> 26))
-        run = kernel(
-            "sequences.sweeps.sweep", name, inner if inner <= SCAN_WIDTH else 0, *constants
-        )
-        if faults := run(tasks, threads, series, Extent(slabs, self.steps, inner, chunk, bounds)):
+        threads = threads_for(self.size * _SECONDS_PER_ELEMENT)
+        tasks, extent = self._alone if threads == 1 else self._divide(threads)
+        if bounds is not None:
+            tasks, extent = 8 * threads - 7, extent._replace(slabs=len(bounds) - 1, bounds=bounds)
+        run = kernel("sequences.sweeps.sweep", name, self._interleaved, *constants)
+        if faults := run(tasks, threads, series, extent):
             raise ValueError(next(text for fault, text in _FAULTS.items() if faults & fault))
 
+    def _divide(self, threads: int) -> tuple[int, Extent]:
+        chunk = inner = max(self.inner, 1)
+        too_few_slabs = threads > 1 and self.slabs < 2 * threads
+        if inner > WIDEST_CHUNK or (too_few_slabs and inner >= 2 * _NARROWEST_CHUNK):
+            chunks = threads * math.ceil(inner / WIDEST_CHUNK / threads)
+            chunk = _NARROWEST_CHUNK * math.ceil(inner / chunks / _NARROWEST_CHUNK)
+        tasks = min(self.slabs * math.ceil(inner / chunk), 8 * threads - 7 + (self.size >> 26))
+        return tasks, Extent(self.slabs, self.steps, inner, chunk, None)
 
-def _float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+
+_cached_layout = functools.lru_cache(maxsize=256)(Layout)
+
+
+def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The kernels' type that holds every value of `dtype`."""
     return FLOAT32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else FLOAT64
 
 
-def result_type(*arrays: Array | None) -> np.dtype[Any]:
+def result_type(*arrays: Array) -> np.dtype[Any]:
     """float64 if any array is float64 or none is floating, and otherwise float32."""
     widest = 0
     for array in arrays:
-        if array is not None and array.dtype.kind == "f" and array.itemsize > widest:
+        if array.itemsize > widest and array.dtype.kind == "f":
             widest = array.itemsize
     return FLOAT32 if 0 < widest <= 4 else FLOAT64

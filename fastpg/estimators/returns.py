@@ -11,15 +11,17 @@ Index t is one transition, along `axis`. Every function follows one rule at epis
 `gamma` and `lam` are numbers or arrays shaped like `rewards`. Below, d_t = r_t + gamma V'_t - V_t.
 """
 
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from fastpg.estimators.call import Call
-from fastpg.layouts import Series
-from fastpg.runtime.checks import whole_number
+from fastpg.runtime.checks import real_number, whole_number
 
 _LONGEST_SHORT_WINDOW = 6  # beyond it, the two passes whose time does not depend on n are faster
+
+
+class VTrace(NamedTuple):
+    targets: Any
+    advantages: Any
 
 
 def discounted_returns(
@@ -99,6 +101,93 @@ def gae(
     return Call((rewards, values), gamma, lam, *boundaries, (out,)).run("gae", False)[0]
 
 
+def lambda_returns(
+    rewards: Any,
+    values: Any,
+    *,
+    gamma: Any,
+    lam: Any,
+    terminated: Any = None,
+    truncated: Any = None,
+    next_values: Any = None,
+    last_value: Any = None,
+    mask: Any = None,
+    axis: int = 0,
+    out: Any = None,
+) -> Any:
+    """TD(lambda) targets: `gae` plus `values`."""
+    boundaries = terminated, truncated, next_values, last_value, mask, axis
+    return Call((rewards, values), gamma, lam, *boundaries, (out,)).run("gae", True)[0]
+
+
+def vtrace(
+    rewards: Any,
+    values: Any,
+    log_ratios: Any,
+    *,
+    gamma: Any,
+    lam: Any = 1.0,
+    rho_max: float = 1.0,
+    c_max: float = 1.0,
+    pg_rho_max: float = 1.0,
+    terminated: Any = None,
+    truncated: Any = None,
+    next_values: Any = None,
+    last_value: Any = None,
+    mask: Any = None,
+    axis: int = 0,
+    out: Any = None,
+) -> VTrace:
+    """Off-policy value targets and advantages (Espeholt et al., 2018). With rho = exp(log_ratios):
+
+        e_t        = min(rho_max, rho_t) d_t + gamma lam min(c_max, rho_t) e_{t+1}
+        targets    = V + e
+        advantages = min(pg_rho_max, rho_t) (d_t + gamma e_{t+1})
+
+    `out`, if given, is a pair of arrays.
+    """
+    if out is not None and (len(out) != 2 or out[0] is None or out[1] is None):
+        raise ValueError("out must be a pair of arrays: the targets and the advantages")
+    names, given = ("rho_max", "c_max", "pg_rho_max"), (rho_max, c_max, pg_rho_max)
+    limits = tuple(map(_ratio_limit, names, given))
+    boundaries = terminated, truncated, next_values, last_value, mask, axis
+    outs = (None, None) if out is None else tuple(out)
+    call = Call((rewards, values, log_ratios), gamma, lam, *boundaries, outs, limits)
+    return VTrace(*call.run("vtrace"))
+
+
+def retrace(
+    rewards: Any,
+    values: Any,
+    q_values: Any,
+    log_ratios: Any,
+    *,
+    gamma: Any,
+    lam: Any = 1.0,
+    terminated: Any = None,
+    truncated: Any = None,
+    next_values: Any = None,
+    last_value: Any = None,
+    mask: Any = None,
+    axis: int = 0,
+    out: Any = None,
+) -> Any:
+    """Off-policy targets for `q_values` (Munos et al., 2016). V is the target policy's mean Q.
+
+    R_t = r_t + gamma V'_t + gamma lam min(1, rho_{t+1}) (R_{t+1} - Q_{t+1})
+    """
+    boundaries = terminated, truncated, next_values, last_value, mask, axis
+    call = Call((rewards, values, log_ratios, q_values), gamma, lam, *boundaries, (out,))
+    return call.run("retrace")[0]
+
+
+def _ratio_limit(name: str, value: Any) -> float:
+    limit = value if type(value) is float else real_number(name, value)
+    if not limit >= 0:
+        raise ValueError(f"{name} must be 0 or more, not {limit}")
+    return limit
+
+
 def _windows(
     rewards: Any,
     values: Any,
@@ -114,10 +203,7 @@ def _windows(
     if n <= _LONGEST_SHORT_WINDOW:
         return call.run("short_windows", n, subtract_values)[0]
 
-    counts: Any = float(layout.steps)
-    if series.mask is not None:
-        counts = np.empty(layout.slabs * layout.inner)
-        layout.sweep("live_counts", Series(mask=series.mask, totals=counts))
+    counts = layout.live_counts(series.mask)
     call.series = series._replace(counts=counts, options=(float(min(n, layout.steps)),))
     layout.sweep("window_tails", call.series._replace(last_value=None))
     return call.run("long_windows", subtract_values)[0]

@@ -11,7 +11,7 @@ from fastpg.kernels.workspace import workspace
 from fastpg.layouts import BLOCK, Decisions, Scratch, Task
 from fastpg.simd.inlining import inline
 from fastpg.simd.lanes import LANES, convert, first_lanes, lane_numbers, load, minimum, store
-from fastpg.simd.native import cancelled, stack_array
+from fastpg.simd.native import cancelled, share, stack_array
 from fastpg.simd.values import Pointer
 
 # A float32 sum is moved into its float64 total after this many samples.
@@ -19,17 +19,17 @@ SUMMED_IN_SINGLE = 16 * BLOCK
 
 
 @inline
-def share(task: Task, rows: Any) -> tuple[Any, Any]:
+def rows_for(task: Task, rows: Any) -> tuple[Any, Any]:
     """This task's range of rows, in whole blocks."""
-    size = ((rows + (BLOCK - 1)) // BLOCK + task.total - 1) // task.total * BLOCK
-    return task.number * size, minimum((task.number + 1) * size, rows)
+    first, stop = share(task, (rows + (BLOCK - 1)) // BLOCK)
+    return first * BLOCK, minimum(stop * BLOCK, rows)
 
 
 def outputs(
     task: Task, model: Any, scratch: Scratch, observations: Pointer, rows: int, out: Pointer
 ) -> int:
     work = workspace(scratch, task)
-    start, stop = share(task, rows)
+    start, stop = rows_for(task, rows)
     for row in range(start, stop, BLOCK):
         count = min(BLOCK, stop - row)
         forward(model, work, observations + row * model.inputs, count, False)
@@ -54,7 +54,7 @@ def sample(
 ) -> int:
     """Returns 1 if some distribution was not finite."""
     work, streams = workspace(scratch, task), stack_array(BLOCK, np.int64)
-    start, stop = share(task, rows)
+    start, stop = rows_for(task, rows)
     for row in range(start, stop, BLOCK):
         count = min(BLOCK, stop - row)
         for column in range(0, count, LANES):
@@ -70,7 +70,7 @@ def log_probs(
     task: Task, model: Any, head: Any, scratch: Scratch, taken: Decisions, rows: int, out: Pointer
 ) -> int:
     work = workspace(scratch, task)
-    start, stop = share(task, rows)
+    start, stop = rows_for(task, rows)
     for row in range(start, stop, BLOCK):
         count, block = min(BLOCK, stop - row), from_row(taken, row, model, head)
         predict(model, head, work, block, count, False)
@@ -96,9 +96,8 @@ def gradients(
 ) -> int:
     """Add to row i of `out` the weighted scores of the samples from bounds[i] to bounds[i + 1]."""
     work, partial = workspace(scratch, task), partials + task.worker * (size + BLOCK)
-    for segment in range(
-        segments * task.number // task.total, segments * (task.number + 1) // task.total
-    ):
+    first_segment, stop_segment = share(task, segments)
+    for segment in range(first_segment, stop_segment):
         for start in range(bounds[segment], bounds[segment + 1], SUMMED_IN_SINGLE):
             if cancelled(task):
                 return 0

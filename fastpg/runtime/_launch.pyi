@@ -1,10 +1,5 @@
 from collections.abc import Callable
 
-import numpy as np
-from numpy.typing import NDArray
-
-def aligned_empty(size: int) -> NDArray[np.uint8]: ...
-
 class Kernel:
     def __init__(self, load: Callable[[bytes, tuple[object, ...]], int]) -> None: ...
     def address(self, *arguments: object) -> int: ...

@@ -38,8 +38,9 @@ def get_num_threads() -> int:
 
 def threads_for(seconds: float) -> int:
     """How many threads are worth using on work that takes one thread about this long."""
-    worthwhile = int(seconds / SECONDS_PER_THREAD)
-    return min(worthwhile, get_num_threads()) if worthwhile > 1 else 1
+    if seconds < 2 * SECONDS_PER_THREAD:
+        return 1
+    return min(int(seconds / SECONDS_PER_THREAD), get_num_threads())
 
 
 def recruit(work: Callable[[int], None], helpers: int) -> None:

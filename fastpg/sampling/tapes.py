@@ -15,7 +15,7 @@ from fastpg.layouts import Decisions, Endings, Tape
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.cache import kernel
 from fastpg.runtime.checks import require_memory
-from fastpg.runtime.memory import allocate
+from fastpg.runtime.memory import BYTE, allocate
 from fastpg.runtime.threads import threads_for
 from fastpg.spaces import Shape
 
@@ -40,7 +40,7 @@ def _in_one_allocation(rows: int, columns: list[Column]) -> list[Array]:
     """Apart, most would be too small for huge pages, and faulting them in would halve the speed."""
     sizes = [rows * np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in columns]
     *starts, total = itertools.accumulate((size + -size % 64 for size in sizes), initial=0)
-    memory = allocate(total)
+    memory = allocate((total,), BYTE)
     return [
         np.ndarray((rows, *shape), dtype, memory, start)
         for (dtype, shape), start in zip(columns, starts, strict=True)

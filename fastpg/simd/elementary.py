@@ -34,6 +34,9 @@ _TANH_Q = (1.0, 0.4674918601194435, 0.026034492448869004, 3.353772962717e-04, 8.
 
 
 def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    if len(coefficients) > 8:  # two chains of half the latency
+        even, odd = (_polynomial(x * x, coefficients[start::2]) for start in (0, 1))
+        return multiply_add(odd, x, even)
     total: Lanes = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         total = multiply_add(total, x, coefficient)

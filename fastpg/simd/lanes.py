@@ -8,6 +8,7 @@ from llvmlite import ir
 from fastpg.simd.inlining import inline
 from fastpg.simd.values import (
     BOOL,
+    BYTE,
     FLOAT64,
     INT32,
     INT64,
@@ -72,6 +73,13 @@ def store(target: Pointer, value: Lanes, wanted: Lanes = None) -> None:
     else:
         name = f"llvm.masked.store.{type_suffix(target.element, width)}.p0"
         call_named(name, ir.VoidType(), lanes, address, INT32(1), wanted.ir)
+
+
+@inline
+def prefetch(source: Pointer) -> None:
+    """Start fetching a cache line. The address need not be valid."""
+    address = Pointer(source.ir, BYTE).ir
+    call_named("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
 
 
 @inline

@@ -68,6 +68,12 @@ def call_with_struct(function: Any, fields: tuple[Any, ...]) -> Any:
 
 
 @inline
+def share(task: Task, units: Any) -> tuple[Any, Any]:
+    """This task's range of the units of work."""
+    return units * task.number // task.total, units * (task.number + 1) // task.total
+
+
+@inline
 def cancelled(task: Task) -> Any:
     """Whether the launch was interrupted, by Ctrl-C for one. Long kernels ask regularly."""
     return _call(task.poll, task.job, task.worker) != 0

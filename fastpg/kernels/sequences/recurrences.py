@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fastpg.kernels.sequences.step import COUNT_SLOT, TOTAL_SLOT, Step
+from fastpg.kernels.sequences.step import COUNT_SLOT, LAST_VALUE_SLOT, TOTAL_SLOT, Step
 from fastpg.kernels.sequences.walk import scaled
 from fastpg.layouts import SCAN_WIDTH
 from fastpg.simd.elementary import floor
-from fastpg.simd.lanes import Lanes, gather, lane_numbers, minimum, scatter, store, where
+from fastpg.simd.lanes import Lanes, any_lane, gather, lane_numbers, minimum, scatter, store, where
 
 
 class Recurrence(NamedTuple):
@@ -23,33 +23,31 @@ def _recurrence(*, slots: int, forward: bool = False) -> Callable[[Any], Recurre
 
 @_recurrence(slots=2)
 def discounted_returns(step: Step) -> None:
-    step.write(step.accumulate(where(step.stops, step.target, step.reward), step.link))
+    step.write(step.accumulate(where(step.stops, step.target, step.reward), step.gamma, step.ended))
 
 
 @_recurrence(slots=2)
 def gae(step: Step, add_values: bool) -> None:
-    advantage = step.accumulate(step.target - step.value, step.link * step.lam)
+    advantage = step.accumulate(step.target - step.value, step.gamma * step.lam, step.ended)
     step.write(advantage + step.value if add_values else advantage)
 
 
 @_recurrence(slots=3)
 def vtrace(step: Step) -> None:
     rho_max, c_max, pg_rho_max = step.series.options
-    error, trace = (
-        step.target - step.value,
-        scaled(step.link * step.lam, minimum(step.ratio, c_max)),
-    )
-    correction = step.accumulate(minimum(step.ratio, rho_max) * error, trace)
-    advantage = minimum(step.ratio, pg_rho_max) * scaled(step.link, step.carried(correction), error)
-    step.write(step.value + correction, advantage)
+    error = step.target - step.value
+    trace = scaled(step.gamma * step.lam, minimum(step.ratio, c_max))
+    correction = step.accumulate(minimum(step.ratio, rho_max) * error, trace, step.ended)
+    advantage = scaled(step.gamma, step.carried(correction), error, step.ended)
+    step.write(step.value + correction, minimum(step.ratio, pg_rho_max) * advantage)
 
 
 @_recurrence(slots=3)
 def retrace(step: Step) -> None:
-    weight, decay = minimum(step.ratio, 1), step.link * step.lam
+    weight, decay = minimum(step.ratio, 1), step.gamma * step.lam
     error = step.target - step.read(step.series.q_values)
-    weighted_error = step.accumulate(weight * error, scaled(decay, weight))  # c (R - Q)
-    step.write(scaled(decay, step.carried(weighted_error), step.target))
+    weighted = step.accumulate(weight * error, scaled(decay, weight), step.ended)  # c (R - Q)
+    step.write(scaled(decay, step.carried(weighted), step.target, step.ended))
 
 
 @_recurrence(slots=6)
@@ -74,18 +72,21 @@ def window_tails(step: Step) -> None:
     n: Any = series.options[0]
     present = 1 if step.live is None else step.live.to(step.reward.element)
     starts_block = _divisible(step.running_sum(-present, COUNT_SLOT) + 1, n)
-    weight = step.accumulate(starts_block, where(starts_block, 0, step.carried(step.link)))
+    link = step.carried(where(step.ended, 0, step.gamma))
+    weight = step.accumulate(starts_block, link, starts_block)
     if series.next_values is None:
         earned, reached = step.reward, step.value
     else:
         earned, reached = where(step.ended, step.target, step.reward), step.carried(step.next_value)
-    total = step.accumulate(scaled(weight, earned), ~starts_block)
+    total = step.accumulate(scaled(weight, earned), 1, starts_block)
     tail = scaled(weight, reached, where(starts_block, 0, step.carried(total)))
 
     # It goes where its window starts once masked steps are closed up. That is never later than
     # the window's own place, so the backward pass reads it before overwriting it.
     wanted = step.counted & (step.running_sum(present) > n)
-    here = series.outputs[0] + (step.at - (n.to(step.at.element) * step.extent.inner))
+    # Even a store that writes no lane is slow if its address is unmapped.
+    back = where(any_lane(wanted), n.to(step.at.element) * step.extent.inner, 0)
+    here = series.outputs[0] + (step.at - back)
     if step.live is None:
         store(here, tail, wanted)
     else:
@@ -97,10 +98,9 @@ def long_windows(step: Step, subtract_values: bool) -> None:
     (n,), (out,) = step.series.options, step.series.outputs
     present = 1 if step.live is None else step.live.to(step.reward.element)
     ends_block = _divisible(step.running_sum(present) - 1, n)
-    link = where(step.stops, 0, step.gamma)
-    within = where(ends_block, 0, link)
-    head = step.accumulate(where(step.stops, step.target, step.reward), within)
-    weight = step.accumulate(where(ends_block, link, 0), within)
+    cut = step.stops | ends_block
+    head = step.accumulate(where(step.stops, step.target, step.reward), step.gamma, cut)
+    weight = step.accumulate(where(ends_block & ~step.stops, step.gamma, 0), step.gamma, cut)
     if step.live is None:
         tail = step.read(out)
     else:
@@ -121,6 +121,22 @@ def _closed_up(step: Step, skipped: Lanes) -> Lanes:
 @_recurrence(slots=0)
 def live_counts(step: Step) -> None:
     step.running_sum(step.live, TOTAL_SLOT)
+
+
+def _deviation(step: Step) -> Lanes:
+    """From a centre that each sequence carries in place of its last value."""
+    return step.value - step.running_sum(0, LAST_VALUE_SLOT)
+
+
+@_recurrence(slots=0)
+def deviation_sums(step: Step, squared: bool) -> None:
+    deviation = where(step.counted, _deviation(step), 0)
+    step.running_sum(deviation * deviation if squared else deviation, TOTAL_SLOT)
+
+
+@_recurrence(slots=0)
+def standardized(step: Step) -> None:
+    step.write(_deviation(step) * step.running_sum(0, COUNT_SLOT))
 
 
 def _live_log_ratio(step: Step) -> Lanes:

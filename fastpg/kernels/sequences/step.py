@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from fastpg import layouts
-from fastpg.kernels.sequences.walk import Route, Walk, lanes, scaled
+from fastpg.kernels.sequences.walk import Route, Walk, lanes, nowhere, scaled
 from fastpg.layouts import SCAN_WIDTH, Extent, Series
 from fastpg.simd.elementary import exp
-from fastpg.simd.lanes import Lanes, load, store, where
-from fastpg.simd.values import BOOL, Pointer, coerce
+from fastpg.simd.lanes import Lanes, load, prefetch, store, where
+from fastpg.simd.values import Pointer
 
 # Slots that start from `last_value`, from `counts`, and end up in `totals`.
 LAST_VALUE_SLOT, COUNT_SLOT, TOTAL_SLOT = range(3)
@@ -38,13 +38,13 @@ class Step(Walk):
             inside,
             faults,
         )
-        self.counted = coerce(1, BOOL, SCAN_WIDTH) if inside is None else inside
+        self.counted = ~nowhere() if inside is None else inside
         if series.mask is not None:
             self.live = self.counted = self._flag(series.mask, layouts.BAD_MASK)
 
     def read(self, source: Any) -> Lanes:
         if isinstance(source, Pointer):
-            source = load(source + self.at, self.inside, SCAN_WIDTH)
+            source = self._load(source)
         return lanes(source)
 
     def write(self, *results: Lanes, masked: float = 0.0) -> None:
@@ -89,11 +89,6 @@ class Step(Walk):
         return self.ended | (self.carried(1) == 0)
 
     @cached_property
-    def link(self) -> Lanes:
-        """The discount on credit from the next step."""
-        return where(self.ended, 0, self.gamma)
-
-    @cached_property
     def next_value(self) -> Lanes:
         """V' of a step that did not terminate."""
         series = self.series
@@ -109,12 +104,17 @@ class Step(Walk):
     @cached_property
     def target(self) -> Lanes:
         """r + gamma V'."""
-        return scaled(where(self.terminated, 0, self.gamma), self.next_value, self.reward)
+        return scaled(self.gamma, self.next_value, self.reward, self.terminated)
+
+    def _load(self, source: Pointer) -> Lanes:
+        if self._route.across:  # the hardware does not foresee the jump to the next row
+            prefetch(source + (self.at + self.extent.inner * (1 if self._route.forward else -1)))
+        return load(source + self.at, self.inside, SCAN_WIDTH)
 
     def _flag(self, source: Pointer | None, fault: int) -> Lanes:
         if source is None:
-            return coerce(0, BOOL, SCAN_WIDTH)
-        flag = load(source + self.at, self.inside, SCAN_WIDTH)
+            return nowhere()
+        flag = self._load(source)
         self.report(fault, (flag != 0) & (flag != 1))
         return flag != 0
 

@@ -19,7 +19,7 @@ from fastpg.kernels.sequences.walk import Route, lanes
 from fastpg.layouts import SCAN_WIDTH, WIDEST_CHUNK, Extent, Series, Task
 from fastpg.simd.inlining import inline
 from fastpg.simd.lanes import Lanes, first_lanes, lane, load, minimum, store
-from fastpg.simd.native import stack_array
+from fastpg.simd.native import share, stack_array
 from fastpg.simd.values import INT64, Pointer, coerce
 
 
@@ -31,11 +31,6 @@ def _no_faults() -> Lanes:
 @inline
 def _combined(faults: Lanes) -> Any:
     return functools.reduce(operator.or_, (lane(faults, index) for index in range(SCAN_WIDTH)))
-
-
-@inline
-def _share(task: Task, units: Any) -> tuple[Any, Any]:
-    return units * task.number // task.total, units * (task.number + 1) // task.total
 
 
 @inline
@@ -51,7 +46,10 @@ def sweep(name: str, inner: int, *constants: Any) -> Callable[[Task, Series, Ext
     recurrence = getattr(recurrences, name)
     forward, slot_count = recurrence.forward, NAMED_SLOTS + recurrence.slots
     slot_size = SCAN_WIDTH + (0 if inner else WIDEST_CHUNK)
-    route, memory = Route(inner or SCAN_WIDTH, forward, slot_size), slot_count * slot_size
+    route, memory = (
+        Route(inner or SCAN_WIDTH, forward, not inner, slot_size),
+        slot_count * slot_size,
+    )
 
     @inline
     def begin(series: Series, slots: Pointer, sequence: Any, inside: Lanes) -> None:
@@ -79,7 +77,7 @@ def sweep(name: str, inner: int, *constants: Any) -> Callable[[Task, Series, Ext
     def across(task: Task, series: Series, extent: Extent) -> Any:
         slots, faults = stack_array(memory, np.float64), _no_faults()
         chunks = (extent.inner + extent.chunk - 1) // extent.chunk
-        first_unit, stop_unit = _share(task, extent.slabs * chunks)
+        first_unit, stop_unit = share(task, extent.slabs * chunks)
         for unit in range(first_unit, stop_unit):
             slab, first = unit // chunks, unit % chunks * extent.chunk
             width, sequence = (
@@ -104,7 +102,7 @@ def sweep(name: str, inner: int, *constants: Any) -> Callable[[Task, Series, Ext
 
     def along(task: Task, series: Series, extent: Extent) -> Any:
         slots, faults = stack_array(memory, np.float64), _no_faults()
-        first_slab, stop_slab = _share(task, extent.slabs)
+        first_slab, stop_slab = share(task, extent.slabs)
         for slab in range(first_slab, stop_slab):
             start, stop = _slab(extent, slab)
             rest = (stop - start) % SCAN_WIDTH

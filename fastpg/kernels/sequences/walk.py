@@ -15,6 +15,7 @@ from fastpg.simd.values import BOOL, FLOAT64, Pointer, coerce, shuffle
 class Route(NamedTuple):
     stride: int  # at most SCAN_WIDTH, which also stands for any larger one
     forward: bool
+    across: bool
     slot_size: int
 
 
@@ -22,9 +23,14 @@ def lanes(number: Any) -> Lanes:
     return coerce(number, FLOAT64, SCAN_WIDTH)
 
 
-def scaled(factor: Lanes, value: Lanes, addend: Lanes = 0.0) -> Lanes:
-    """factor * value + addend, where a factor of 0 hides even NaN and infinity."""
-    return where(factor != 0, multiply_add(factor, value, addend), addend)
+def nowhere() -> Lanes:
+    return coerce(0, BOOL, SCAN_WIDTH)
+
+
+def scaled(factor: Lanes, value: Lanes, addend: Lanes = 0.0, cut: Lanes = None) -> Lanes:
+    """factor * value + addend. A `cut` or a factor of 0 hides the value, even a NaN."""
+    hidden = factor == 0 if cut is None else (factor == 0) | cut
+    return where(hidden, addend, multiply_add(factor, value, addend))
 
 
 class Walk:
@@ -45,21 +51,30 @@ class Walk:
             known = self.live
             for distance in self._distances:
                 value = where(known, value, self._shift(value, distance, value))
-                known |= self._shift(known, distance, coerce(0, BOOL, SCAN_WIDTH))
+                known |= self._shift(known, distance, nowhere())
             value = where(known, value, self._spread(carry))
         store(memory, value)
         return self._shift(value, 1, carry)
 
-    def accumulate(self, term: Lanes, factor: Lanes) -> Lanes:
-        """x = term + factor * (x at the step visited before). Nothing crosses a factor of 0."""
+    def accumulate(self, term: Lanes, factor: Lanes, cut: Lanes) -> Lanes:
+        """x = `scaled(factor, x at the step visited before, term, cut)`."""
         memory, carry = self._slot(None)
         term, factor = lanes(term), lanes(factor)
+        # Cuts are tracked apart, so that the powers of a constant factor leave the loop.
+        cut |= factor == 0
         if self.live is not None:
-            term, factor = where(self.live, term, 0), where(self.live, factor, 1)
+            term, factor, cut = (
+                where(self.live, term, 0),
+                where(self.live, factor, 1),
+                cut & self.live,
+            )
         for distance in self._distances:
-            term = scaled(factor, self._shift(term, distance, lanes(0)), term)
-            factor = where(factor != 0, factor * self._shift(factor, distance, lanes(1)), factor)
-        total = scaled(factor, self._spread(carry), term)
+            term = where(
+                cut, term, multiply_add(factor, self._shift(term, distance, lanes(0)), term)
+            )
+            factor *= self._shift(factor, distance, lanes(1))
+            cut |= self._shift(cut, distance, nowhere())
+        total = where(cut, term, multiply_add(factor, self._spread(carry), term))
         store(memory, total)
         return total
 

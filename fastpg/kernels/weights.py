@@ -1,0 +1,125 @@
+"""Sums of importance weights that are given as logarithms."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastpg.kernels.streams import draw, stream_for, uniform64
+from fastpg.layouts import Stages, Task
+from fastpg.simd.elementary import exp, log
+from fastpg.simd.inlining import inline, jit
+from fastpg.simd.lanes import (
+    LANES,
+    Lanes,
+    any_lane,
+    broadcast,
+    convert,
+    first_lanes,
+    load,
+    maximum,
+    multiply_add,
+    store,
+    where,
+)
+from fastpg.simd.native import cancelled, share
+from fastpg.simd.values import Pointer
+
+_SMALLEST_TRUSTED_SUM = 1e-200
+
+
+@inline
+def relative(log_weight: Lanes, log_reference: Lanes) -> Lanes:
+    """A weight in units of a reference that is no smaller, even if both are 0 or infinite."""
+    ratio = where(log_weight == log_reference, 1, exp(log_weight - log_reference))
+    return where(log_weight == -math.inf, 0, ratio)
+
+
+@inline
+def log_of_sum(total: Lanes, log_reference: Lanes) -> Lanes:
+    return where(total == 0, -math.inf, log_reference + log(total))
+
+
+def log_mixture(
+    task: Task, log_probs: Pointer, log_shares: Pointer, rows: int, columns: int, out: Pointer
+) -> int:
+    first, stop = share(task, (columns + LANES - 1) // LANES)
+    for column in range(first * LANES, stop * LANES, LANES):
+        inside = first_lanes(columns - column)
+        largest, total = broadcast(-math.inf, out), broadcast(0, out)
+        for row in range(rows):
+            if log_shares[row] > -math.inf:
+                term = (
+                    convert(load(log_probs + (row * columns + column), inside), out)
+                    + log_shares[row]
+                )
+                lesser = relative(where(term > largest, largest, term), maximum(term, largest))
+                total = where(term > largest, total * lesser + 1, total + lesser)
+                largest = maximum(term, largest)
+        store(out + column, log_of_sum(total, largest), inside)
+    return 0
+
+
+@jit
+def _resample(counts: Pointer, episodes: int, key: int, first_resample: int) -> None:
+    """How often each of LANES resamples draws each episode. Resample 0 is the data itself."""
+    for episode in range(episodes):
+        store(counts + episode * LANES, 0)
+    for lane in range(LANES):
+        stream = stream_for(key, first_resample + lane)
+        for episode in range(episodes):
+            stream, bits = draw(stream)
+            drawn = np.int64(uniform64(bits) * episodes) if first_resample + lane else episode
+            counts[drawn * LANES + lane] += 1
+
+
+@inline
+def _drawn(counts: Pointer, episode: Any, log_weight: Any) -> tuple[Lanes, Lanes]:
+    count = load(counts + episode * LANES)
+    return count, where(count > 0, log_weight, -math.inf)
+
+
+def bootstrap(
+    task: Task, stages: Stages, key: int, groups: int, scratch: Pointer, out: Pointer
+) -> int:
+    """The sum over stages of the weighted mean payoff, for `groups` times LANES resamples.
+
+    An episode that has ended stays in the later stages' denominators, with its last weight.
+    """
+    episodes = stages.sizes[0]
+    counts = scratch + task.worker * episodes * LANES
+    first_group, stop_group = share(task, groups)
+    for group in range(first_group, stop_group):
+        if cancelled(task):
+            break
+        _resample(counts, episodes, key, group * LANES)
+        estimate, log_ended, at = broadcast(0, out), broadcast(-math.inf, out), 0
+        for stage in range(stages.number):
+            size, logs, payoffs = stages.sizes[stage], stages.log_weights + at, stages.payoffs + at
+            total, earned = relative(log_ended, stages.log_units[stage]), broadcast(0, out)
+            for episode in range(size):
+                weight = load(counts + episode * LANES) * stages.weights[at + episode]
+                total, earned = total + weight, multiply_add(weight, payoffs[episode], earned)
+
+            if any_lane(total < _SMALLEST_TRUSTED_SUM):
+                # Some resample lacks every episode that is heavy enough to register in this unit.
+                log_unit = log_ended
+                for episode in range(size):
+                    log_unit = maximum(_drawn(counts, episode, logs[episode])[1], log_unit)
+                total, earned = relative(log_ended, log_unit), broadcast(0, out)
+                for episode in range(size):
+                    count, log_weight = _drawn(counts, episode, logs[episode])
+                    weight = count * relative(log_weight, log_unit)
+                    total, earned = total + weight, multiply_add(weight, payoffs[episode], earned)
+            estimate += earned / total
+
+            for episode in range(
+                stages.sizes[stage + 1] if stage + 1 < stages.number else size, size
+            ):
+                count, log_weight = _drawn(counts, episode, logs[episode])
+                log_unit = maximum(log_weight, log_ended)
+                pooled = relative(log_ended, log_unit) + count * relative(log_weight, log_unit)
+                log_ended = log_of_sum(pooled, log_unit)
+            at += size
+        store(out + group * LANES, estimate)
+    return 0
