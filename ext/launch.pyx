@@ -16,7 +16,9 @@ from cpython.pythread cimport (
     PyThread_type_lock,
 )
 from libc.stdint cimport int64_t, intptr_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
+
+import os
 
 from fastpg.layouts import Task
 from fastpg.runtime.threads import recruit
@@ -28,6 +30,7 @@ cdef extern from "<stdatomic.h>" nogil:
     long long atomic_load(atomic_llong *)
     void atomic_store(atomic_llong *, long long)
     long long atomic_fetch_add(atomic_llong *, long long)
+    bint atomic_compare_exchange_strong(atomic_llong *, long long *expected, long long)
     long long atomic_fetch_or(atomic_llong *, long long)
 
 cdef extern from "pythread.h" nogil:
@@ -38,6 +41,7 @@ cdef extern from "clock.h" nogil:
 
 cdef enum:
     MAX_WORDS = 192
+    MAX_WORKERS = 1024
     SIGNAL_CHECK_MILLISECONDS = 50
     SPINS_BEFORE_SLEEP = 800_000  # about 0.2 ms, a little over the cost of sleeping and waking
 
@@ -56,8 +60,10 @@ cdef struct Arguments:
     int word_count
     int signature_length
 
-cdef atomic_llong latest_shared  # the number of the last job that asked for helpers
-cdef int64_t shared_jobs = 0
+cdef enum:  # what a helper's mailbox holds, when it is not the address of a job
+    ABSENT, LISTENING, BUSY
+
+cdef atomic_llong mailboxes[MAX_WORKERS][16]  # a cache line or two apart
 cdef tuple BLANK_TASK = <tuple>(Task(0, 0, 0, 0, 0),)
 
 
@@ -98,8 +104,9 @@ cdef class Job:
 
     cdef Arguments arguments
     cdef Entry entry
-    cdef int64_t number, tasks, next_signal_check
+    cdef int64_t tasks, helpers, next_signal_check
     cdef atomic_llong claimed, finished, status, cancelled
+    cdef atomic_llong posted  # how many mailboxes, and helpers that emptied one, point to the job
     cdef PyThread_type_lock all_finished
     cdef object interruption
 
@@ -108,12 +115,9 @@ cdef class Job:
             PyThread_free_lock(self.all_finished)
 
     def help(self, int64_t worker):
-        cdef int spins = 0
         with nogil:
             self.work(worker)
-            # Launches come in bursts; staying awake for the next is cheaper than being woken.
-            while spins < SPINS_BEFORE_SLEEP and atomic_load(&latest_shared) <= self.number:
-                spins += 1
+            linger(worker)
 
     cdef void work(self, int64_t worker) noexcept nogil:
         cdef Word words[MAX_WORDS]
@@ -130,13 +134,31 @@ cdef class Job:
             if atomic_fetch_add(&self.finished, 1) + 1 == self.tasks and self.all_finished:
                 PyThread_release_lock(self.all_finished)
 
+    cdef void enlist(self) noexcept:
+        # Once a helper may be running, the caller must not leave before it: errors wait too.
+        cdef int64_t worker
+        try:
+            self.all_finished = PyThread_allocate_lock()
+            if not self.all_finished:
+                raise MemoryError
+            PyThread_acquire_lock(self.all_finished, NOWAIT_LOCK)
+            for worker in range(1, self.helpers + 1):
+                if exchange(worker, LISTENING, <intptr_t><void *>self):
+                    atomic_fetch_add(&self.posted, 1)
+                else:
+                    recruit(self.help, worker)
+        except BaseException as interruption:
+            self.cancel(interruption)
+
     cdef void wait(self) noexcept nogil:
-        cdef int spins = 0
-        while atomic_load(&self.finished) < self.tasks:
-            if spins < SPINS_BEFORE_SLEEP:
-                spins += 1
-            else:
-                PyThread_acquire_lock_timed(self.all_finished, 1000 * SIGNAL_CHECK_MILLISECONDS, 0)
+        cdef int64_t worker, spins = 0
+        for worker in range(1, self.helpers + 1):
+            if exchange(worker, <intptr_t><void *>self, LISTENING):
+                atomic_fetch_add(&self.posted, -1)
+        while atomic_load(&self.finished) < self.tasks or atomic_load(&self.posted):
+            spins += 1
+            if spins > SPINS_BEFORE_SLEEP:
+                PyThread_acquire_lock_timed(self.all_finished, 1000, 0)
                 self.is_cancelled(0)
 
     cdef bint is_cancelled(self, int64_t worker) noexcept nogil:
@@ -156,18 +178,33 @@ cdef class Job:
         self.interruption = interruption
         atomic_store(&self.cancelled, 1)
 
-    cdef void enlist(self, int helpers) noexcept:
-        global shared_jobs
-        shared_jobs = self.number = shared_jobs + 1
-        # Once a helper may be running, the caller must not leave before it: errors wait too.
-        try:
-            self.all_finished = PyThread_allocate_lock()
-            if not self.all_finished:
-                raise MemoryError
-            PyThread_acquire_lock(self.all_finished, NOWAIT_LOCK)
-            recruit(self.help, helpers)
-        except BaseException as interruption:
-            self.cancel(interruption)
+
+cdef bint exchange(int64_t worker, long long expected, long long replacement) noexcept nogil:
+    return atomic_compare_exchange_strong(&mailboxes[worker][0], &expected, replacement)
+
+
+cdef void linger(int64_t worker) noexcept nogil:
+    """Launches come in bursts, so take the next ones from a mailbox before going back to sleep."""
+    cdef long long mail
+    cdef int spins = 0
+    if not exchange(worker, ABSENT, LISTENING):
+        return
+    while spins < SPINS_BEFORE_SLEEP or not exchange(worker, LISTENING, ABSENT):
+        spins += 1
+        mail = atomic_load(&mailboxes[worker][0])
+        if mail != LISTENING and exchange(worker, mail, BUSY):
+            (<Job><void *><intptr_t>mail).work(worker)
+            atomic_store(&mailboxes[worker][0], LISTENING)
+            atomic_fetch_add(&(<Job><void *><intptr_t>mail).posted, -1)
+            spins = 0
+
+
+def forget_helpers():
+    memset(mailboxes, 0, sizeof(mailboxes))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=forget_helpers)
 
 
 cdef int64_t poll(void *job, int64_t worker) noexcept nogil:
@@ -204,11 +241,10 @@ cdef class Kernel:
         job.entry = <Entry>self.prepare(&job.arguments, BLANK_TASK + arguments)
         job.tasks = tasks
         job.next_signal_check = coarse_milliseconds() + SIGNAL_CHECK_MILLISECONDS
-        if min(tasks, threads) > 1:
-            job.enlist(min(tasks, threads) - 1)
+        job.helpers = min(tasks, threads, MAX_WORKERS) - 1
+        if job.helpers > 0:
+            job.enlist()
         with nogil:
-            if job.number:
-                atomic_store(&latest_shared, job.number)
             job.work(0)
             job.wait()
         if job.interruption is not None:

@@ -206,6 +206,7 @@ class Endings(NamedTuple):
 
 
 SCAN_WIDTH = 8  # float64 lanes that the estimators work on at once
+ACROSS, TRANSPOSED = 0, -1  # ways to sweep, besides along a few interleaved sequences
 WIDEST_CHUNK = 2048  # sequences whose carried state a thread keeps on its stack
 
 # Bits that an estimator's kernel sets to report bad input.
@@ -243,6 +244,8 @@ class Series(NamedTuple):
     lam: Buffer = None
     last_value: Buffer = None
     counts: Buffer = None
+    tails: Buffer = None
+    closed_up: Buffer = None  # like `tails`, but indexed as if there were no masked steps
     options: tuple[float, ...] = ()
     outputs: tuple[Buffer, ...] = ()
     totals: Buffer = None

@@ -4,52 +4,17 @@ from pathlib import Path
 import numpy as np
 import oracle
 import pytest
+from problems import assert_matches_oracle, every_estimator, problem
 
 import fastpg
 
 CASES = json.loads(Path(__file__).with_name("estimator_cases.json").read_text())
-ESTIMATORS = {
-    "returns": ("discounted_returns", 1, {}),
-    "gae": ("gae", 2, {"lam": 0.8}),
-    "td": ("td_advantages", 2, {}),
-    "short-window": ("n_step_returns", 2, {"n": 3}),
-    "long-window": ("td_advantages", 2, {"n": 7}),
-    "lambda": ("lambda_returns", 2, {"lam": 0.8}),
-    "vtrace": ("vtrace", 3, {"lam": 0.8, "rho_max": 1.5, "c_max": 0.9, "pg_rho_max": np.inf}),
-    "retrace": ("retrace", 4, {"lam": 0.8}),
-}
-every_estimator = pytest.mark.parametrize(
-    ("name", "count", "options"), ESTIMATORS.values(), ids=ESTIMATORS
-)
 
 
 def as_numbers(value):
     if isinstance(value, list):
         return [as_numbers(entry) for entry in value]
     return float(value) if isinstance(value, str) else value
-
-
-def problem(rng, shape, count, axis=0, masked=True, bootstrap="next_values"):
-    """Random arrays and boundaries, with rubbish wherever it must not matter."""
-    arrays = list(rng.normal(size=(count, *shape)))
-    rate = rng.choice([0.02, 0.3])
-    keywords = {"gamma": 0.9, "axis": axis, "terminated": rng.random(shape) < rate}
-    if bootstrap == "next_values":
-        keywords["truncated"] = rng.random(shape) < rate
-        keywords["next_values"] = np.where(keywords["terminated"], np.nan, rng.normal(size=shape))
-    else:
-        keywords["last_value"] = rng.normal(size=np.delete(shape, axis))
-    if masked:
-        keywords["mask"] = rng.random(shape) < rng.choice([0.2, 0.9])
-        for array in arrays:
-            array[~keywords["mask"]] = np.nan
-    return arrays, keywords
-
-
-def assert_matches_oracle(name, arrays, keywords, tolerance=1e-12):
-    result = getattr(fastpg, name)(*arrays, **keywords)
-    expected = oracle.estimate(name, *arrays, **keywords)
-    np.testing.assert_allclose(result, expected, atol=tolerance, rtol=tolerance, equal_nan=False)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["kind"])
@@ -66,11 +31,11 @@ def test_known_case(case):
 @every_estimator
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("bootstrap", ["next_values", "last_value"])
-@pytest.mark.parametrize("inner", [1, 3, 11])
-def test_equals_the_oracle(name, count, options, masked, bootstrap, inner):
+@pytest.mark.parametrize(("outer", "inner"), [(2, 1), (2, 3), (2, 11), (19, 1)])
+def test_equals_the_oracle(name, count, options, masked, bootstrap, outer, inner):
     rng = np.random.default_rng(inner)
     for steps in (1, 7, 8, *rng.integers(2, 40, 3)):
-        arrays, keywords = problem(rng, (2, steps, inner), count, 1, masked, bootstrap)
+        arrays, keywords = problem(rng, (outer, steps, inner), count, 1, masked, bootstrap)
         assert_matches_oracle(name, arrays, keywords | options)
 
 
@@ -116,3 +81,97 @@ def test_shape_errors_print_both_shapes():
 def test_bad_window(n):
     with pytest.raises(ValueError, match="n must"):
         fastpg.n_step_returns([1.0], [1.0], gamma=1, n=n, last_value=0)
+
+
+@every_estimator
+def test_per_step_gamma_and_lambda(name, count, options):
+    rng = np.random.default_rng(0)
+    arrays, keywords = problem(rng, (90,), count)
+    for key in {"gamma", "lam"} & (keywords | options).keys():
+        options = options | {key: np.where(keywords["mask"], rng.choice([0, 0.5, 1], 90), 7)}
+    assert_matches_oracle(name, arrays, keywords | options)
+    with pytest.raises(ValueError, match=r"every gamma must be in \[0, 1\]"):
+        getattr(fastpg, name)(*arrays, **keywords | options | {"gamma": np.full(90, 1.5)})
+
+
+@every_estimator
+def test_a_missing_value_is_never_guessed(name, count, options):
+    estimator, arrays = getattr(fastpg, name), np.ones((count, 4))
+    with pytest.raises(ValueError, match="pass next_values"):
+        estimator(*arrays, gamma=0.5, truncated=[0, 1, 0, 0], last_value=1.0, **options)
+    with pytest.raises(ValueError, match="not both"):
+        estimator(*arrays, gamma=0.5, next_values=arrays[0], last_value=1.0, **options)
+    # The last step that exists is the one that counts, and termination wins over truncation.
+    flags = {"terminated": [0, 0, 1, 0], "truncated": [0, 0, 1, 1], "gamma": 0.5} | options
+    assert_matches_oracle(name, arrays, flags | {"mask": [1, 1, 1, 0]})
+    if name != "discounted_returns":
+        with pytest.raises(ValueError, match="pass last_value or next_values"):
+            estimator(*arrays, **flags | {"mask": [1, 1, 0, 0]})
+
+
+@every_estimator
+@pytest.mark.parametrize("poison", [np.nan, np.inf, 1e300])
+@pytest.mark.parametrize("flag", ["terminated", "truncated"])
+def test_nothing_crosses_a_stop(name, count, options, poison, flag):
+    arrays, keywords = problem(np.random.default_rng(0), (40,), count, masked=False)
+    keywords[flag][18] = True
+    clean = getattr(fastpg, name)(*arrays, **keywords, **options)
+    for array in arrays:
+        array[19:] = poison
+    result = getattr(fastpg, name)(*arrays, **keywords, **options)
+    np.testing.assert_array_equal(np.array(result)[..., :19], np.array(clean)[..., :19])
+
+
+@pytest.mark.parametrize("n", [1, 4, 7, 30, 10**30])
+@pytest.mark.parametrize("poison", [np.nan, 1e300])
+def test_a_reward_stays_in_its_windows(n, poison):
+    rewards, values = np.random.default_rng(0).normal(size=(2, 100))
+    expected = oracle.estimate("n_step_returns", rewards, values, gamma=1, n=n, last_value=2.0)
+    rewards[60] = poison
+    result = fastpg.n_step_returns(rewards, values, gamma=1, n=n, last_value=2.0)
+    sees_it = np.array([t <= 60 < t + n for t in range(100)])
+    np.testing.assert_allclose(result[~sees_it], expected[~sees_it], atol=1e-13)
+    assert not (result[sees_it] < 1e299).any()
+
+
+@every_estimator
+def test_tiny_gamma_and_integer_rewards(name, count, options):
+    arrays = np.random.default_rng(0).integers(-3, 4, (count, 30))
+    for gamma in (0, 1e-200, 0.5):
+        assert_matches_oracle(name, arrays, {"gamma": gamma, "last_value": 1} | options)
+
+
+@every_estimator
+@pytest.mark.parametrize("gamma", [1.0, 0.99999])
+def test_float32_keeps_five_digits_over_100_000_steps(name, count, options, gamma):
+    arrays = np.full((count, 100_000), 0.1, np.float32)
+    options = options | {key: 1.0 for key in ("lam", "c_max") if key in options}
+    options |= {"n": 30_000} if options.get("n") == 7 else {}
+    single, double = (
+        np.array(
+            getattr(fastpg, name)(*arrays.astype(dtype), gamma=gamma, last_value=0.0, **options)
+        )
+        for dtype in (np.float32, np.float64)
+    )
+    assert single.dtype == np.float32
+    assert np.abs(single - double).max() < 1e-6 * np.abs(double).max()
+
+
+def test_identities():
+    (rewards, values), keywords = problem(
+        np.random.default_rng(1), (50, 11), 2, 0, True, "last_value"
+    )
+    kept, zeros = np.where(keywords["mask"], values, 0), np.zeros((50, 11))
+
+    def same(first, second):
+        np.testing.assert_allclose(first, second, atol=1e-12, equal_nan=False)
+
+    returns = fastpg.discounted_returns(rewards, **keywords)
+    same(fastpg.gae(rewards, values, lam=1, **keywords), returns - kept)
+    same(fastpg.n_step_returns(rewards, values, n=50, **keywords), returns)
+    errors = fastpg.td_advantages(rewards, values, **keywords)
+    same(fastpg.gae(rewards, values, lam=0, **keywords), errors)
+    mixed = fastpg.lambda_returns(rewards, values, lam=0.7, **keywords)
+    same(fastpg.vtrace(rewards, values, zeros, lam=0.7, **keywords).targets, mixed)
+    same(fastpg.retrace(rewards, values, values, zeros, lam=0.7, **keywords), mixed)
+    same(fastpg.vtrace(rewards, values, zeros - np.inf, **keywords).targets, kept)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import special
 
 import fastpg
 
@@ -39,3 +40,25 @@ def test_long_products_and_zero_weights():
 def test_bad_lengths(lengths):
     with pytest.raises(ValueError, match="lengths"):
         fastpg.trajectory_log_weights(np.zeros(3), lengths=lengths)
+
+
+def test_mixture_weights():
+    rng = np.random.default_rng(0)
+    target, behavior, counts = rng.normal(size=37), 900 * rng.normal(size=(4, 37)), [3, 0, 1, 6]
+    behavior[1], behavior[0, :5], target[7], behavior[:, 7] = np.nan, -np.inf, -np.inf, -np.inf
+    mixture = special.logsumexp(behavior[[0, 2, 3]] + np.log([[0.3], [0.1], [0.6]]), axis=0)
+    mixture[7] = 0
+    np.testing.assert_allclose(
+        fastpg.mixture_log_weights(target, behavior, counts), target - mixture
+    )
+    with pytest.raises(ValueError, match=r"\(37,\), \(37, 4\) and \(4,\)"):
+        fastpg.mixture_log_weights(target, behavior.T, counts)
+    with pytest.raises(ValueError, match="counts"):
+        fastpg.mixture_log_weights(target, behavior, [1, -1, 1, 1])
+
+
+def test_effective_sample_size():
+    assert fastpg.effective_sample_size([-5000, -5000, -np.inf]) == 2
+    assert fastpg.effective_sample_size([-np.inf]) == 0
+    with pytest.raises(ValueError, match="nan"):
+        fastpg.effective_sample_size([0, np.nan])

@@ -59,7 +59,7 @@ class Call:
         if type(lam) is not float or not 0 <= lam <= 1:
             lam = self._fractions("lam", lam)
         last_value = layout.per_sequence("last_value", last_value)
-        rest = (gamma, lam, last_value, None, options, tuple(outputs), None)
+        rest = (gamma, lam, last_value, None, None, None, options, tuple(outputs), None)
         self.series = Series._make(numbers + flags + rest)
 
     def run(self, recurrence: str, *constants: Any) -> Sequence[Any]:

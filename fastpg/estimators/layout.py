@@ -17,6 +17,7 @@ from fastpg.runtime.threads import threads_for
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _FLAG_TYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 _SECONDS_PER_ELEMENT = 4e-10
+_FEWEST_TRANSPOSED = 12  # sequences, of the 16 that a transposed square holds
 _NARROWEST_CHUNK = 32  # narrower ones would have threads share cache lines
 
 _FAULTS = {
@@ -59,7 +60,9 @@ class Layout:
             shape, position = tuple(shape[i] for i in self.order), self.order.index(self.axis)
         self.stored_shape, self.steps, self.size = shape, shape[position], math.prod(shape)
         self.slabs, self.inner = math.prod(shape[:position]), math.prod(shape[position + 1 :])
-        self._interleaved = self.inner if self.inner <= SCAN_WIDTH else 0
+        self._traversal = self.inner if self.inner <= SCAN_WIDTH else layouts.ACROSS
+        if self.inner == 1 and self.slabs >= _FEWEST_TRANSPOSED:
+            self._traversal = layouts.TRANSPOSED
         self._alone = self._divide(1)
 
     def stored(self, name: str, array: Array) -> Array:
@@ -129,7 +132,7 @@ class Layout:
         tasks, extent = self._alone if threads == 1 else self._divide(threads)
         if bounds is not None:
             tasks, extent = 8 * threads - 7, extent._replace(slabs=len(bounds) - 1, bounds=bounds)
-        run = kernel("sequences.sweeps.sweep", name, self._interleaved, *constants)
+        run = kernel("sequences.sweeps.sweep", name, self._traversal, *constants)
         if faults := run(tasks, threads, series, extent):
             raise ValueError(next(text for fault, text in _FAULTS.items() if faults & fault))
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from fastpg.estimators.call import Call
 from fastpg.runtime.checks import real_number, whole_number
+from fastpg.runtime.memory import allocate
 
 _LONGEST_SHORT_WINDOW = 6  # beyond it, the two passes whose time does not depend on n are faster
 
@@ -203,7 +204,14 @@ def _windows(
     if n <= _LONGEST_SHORT_WINDOW:
         return call.run("short_windows", n, subtract_values)[0]
 
-    counts = layout.live_counts(series.mask)
-    call.series = series._replace(counts=counts, options=(float(min(n, layout.steps)),))
-    layout.sweep("window_tails", call.series._replace(last_value=None))
+    n = min(n, layout.steps)
+    series = series._replace(counts=layout.live_counts(series.mask), options=(float(n),))
+    tails = allocate((layout.size + n * layout.inner + 1,), series.outputs[0].dtype)
+    ahead = tails[n * layout.inner :]
+    if series.mask is None:
+        writing, call.series = series._replace(outputs=(tails,)), series._replace(tails=ahead)
+    else:
+        writing = series._replace(outputs=(), closed_up=tails)
+        call.series = series._replace(closed_up=ahead)
+    layout.sweep("window_tails", writing._replace(last_value=None))
     return call.run("long_windows", subtract_values)[0]

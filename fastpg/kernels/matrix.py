@@ -104,7 +104,7 @@ def multiply(product: Product) -> None:
 
 
 @inline
-def _transposed_square(source: Pointer, stride: Any, rows: Any, columns: Any, like: Pointer) -> Any:
+def transposed_square(source: Pointer, stride: Any, rows: Any, columns: Any, like: Pointer) -> Any:
     inside = first_lanes(columns)
     square = [
         convert(load(source + minimum(rows - 1, row) * stride, inside), like)
@@ -120,7 +120,7 @@ def _transposed_square(source: Pointer, stride: Any, rows: Any, columns: Any, li
 
 
 @inline
-def _store_rows(out: Pointer, stride: Any, square: Any, start: int, stop: int) -> None:
+def store_rows(out: Pointer, stride: Any, square: Any, start: int, stop: int) -> None:
     for row in range(start, stop):
         store(out + row * stride, square[row])
 
@@ -141,8 +141,8 @@ def transpose(
     for row in range(0, rows, LANES):
         for column in range(0, columns, LANES):
             corner = source + (row * stride + column)
-            square = _transposed_square(corner, stride, rows - row, columns - column, out)
+            square = transposed_square(corner, stride, rows - row, columns - column, out)
             target = out + (column * out_stride + row)
-            _store_rows(target, out_stride, square, 0, 4)
+            store_rows(target, out_stride, square, 0, 4)
             if columns - column > 4:
-                _store_rows(target, out_stride, square, 4, LANES)
+                store_rows(target, out_stride, square, 4, LANES)

@@ -43,13 +43,11 @@ def threads_for(seconds: float) -> int:
     return min(int(seconds / SECONDS_PER_THREAD), get_num_threads())
 
 
-def recruit(work: Callable[[int], None], helpers: int) -> None:
-    """Have pool threads call `work(1)` to `work(helpers)`, without waiting for them."""
+def recruit(work: Callable[[int], None], worker: int) -> None:
+    """Have a pool thread call `work(worker)`, without waiting for it."""
     # Executors refuse work at interpreter exit; the caller then does every task itself.
     with contextlib.suppress(RuntimeError):
-        pool = _pool(get_num_threads() - 1 or 1)
-        for worker in range(1, helpers + 1):
-            pool.submit(work, worker)
+        _pool(get_num_threads() - 1 or 1).submit(work, worker)
 
 
 @functools.lru_cache(maxsize=1)

@@ -76,10 +76,10 @@ def store(target: Pointer, value: Lanes, wanted: Lanes = None) -> None:
 
 
 @inline
-def prefetch(source: Pointer) -> None:
-    """Start fetching a cache line. The address need not be valid."""
+def prefetch(source: Pointer, level: int = 1) -> None:
+    """Start fetching a line into this level of the cache. The address need not be valid."""
     address = Pointer(source.ir, BYTE).ir
-    call_named("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+    call_named("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(4 - level), INT32(1))
 
 
 @inline
@@ -150,22 +150,18 @@ def lane_sum(value: Lanes) -> Any:
     return lane(value, 0)
 
 
-@inline
-def gather(source: Pointer, offsets: Lanes, wanted: Lanes) -> Lanes:
-    zeros = broadcast(0, source, wanted.width).ir
-    name = f"llvm.masked.gather.{type_suffix(source.element, wanted.width)}.v{wanted.width}p0"
-    return Value(
-        call_named(name, zeros.type, _addresses(source, offsets), INT32(1), wanted.ir, zeros)
-    )
+# Lane by lane, since the CPUs' own gathers and scatters are no faster.
 
 
 @inline
-def scatter(target: Pointer, offsets: Lanes, value: Lanes, wanted: Lanes) -> None:
-    name = f"llvm.masked.scatter.{type_suffix(target.element, wanted.width)}.v{wanted.width}p0"
-    lanes = coerce(value, target.element, wanted.width).ir
-    call_named(name, ir.VoidType(), lanes, _addresses(target, offsets), INT32(1), wanted.ir)
+def gather(source: Pointer, offsets: Lanes) -> Lanes:
+    lanes = broadcast(0, source, offsets.width).ir
+    for index in range(offsets.width):
+        lanes = emit().insert_element(lanes, source[lane(offsets, index)].ir, INT32(index))
+    return Value(lanes)
 
 
-def _addresses(base: Pointer, offsets: Lanes) -> Any:
-    addresses = offsets.to(INT64) * base.itemsize + Value(emit().ptrtoint(base.ir, INT64))
-    return emit().inttoptr(addresses.ir, ir.VectorType(base.ir.type, offsets.width))
+@inline
+def scatter(target: Pointer, offsets: Lanes, value: Lanes) -> None:
+    for index in range(offsets.width):
+        target[lane(offsets, index)] = lane(value.to(target.element), index)

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 from fastpg.kernels.sequences.step import COUNT_SLOT, LAST_VALUE_SLOT, TOTAL_SLOT, Step
 from fastpg.kernels.sequences.walk import scaled
-from fastpg.layouts import SCAN_WIDTH
 from fastpg.simd.elementary import floor
-from fastpg.simd.lanes import Lanes, any_lane, gather, lane_numbers, minimum, scatter, store, where
+from fastpg.simd.lanes import Lanes, gather, minimum, scatter, where
 
 
 class Recurrence(NamedTuple):
@@ -23,12 +22,14 @@ def _recurrence(*, slots: int, forward: bool = False) -> Callable[[Any], Recurre
 
 @_recurrence(slots=2)
 def discounted_returns(step: Step) -> None:
-    step.write(step.accumulate(where(step.stops, step.target, step.reward), step.gamma, step.ended))
+    step.write(
+        step.accumulate(where(step.stops, step.target, step.reward), step.gamma, step.continues)
+    )
 
 
 @_recurrence(slots=2)
 def gae(step: Step, add_values: bool) -> None:
-    advantage = step.accumulate(step.target - step.value, step.gamma * step.lam, step.ended)
+    advantage = step.accumulate(step.target - step.value, step.gamma * step.lam, step.continues)
     step.write(advantage + step.value if add_values else advantage)
 
 
@@ -37,8 +38,8 @@ def vtrace(step: Step) -> None:
     rho_max, c_max, pg_rho_max = step.series.options
     error = step.target - step.value
     trace = scaled(step.gamma * step.lam, minimum(step.ratio, c_max))
-    correction = step.accumulate(minimum(step.ratio, rho_max) * error, trace, step.ended)
-    advantage = scaled(step.gamma, step.carried(correction), error, step.ended)
+    correction = step.accumulate(minimum(step.ratio, rho_max) * error, trace, step.continues)
+    advantage = scaled(step.gamma, step.carried(correction), error, step.continues)
     step.write(step.value + correction, minimum(step.ratio, pg_rho_max) * advantage)
 
 
@@ -46,8 +47,8 @@ def vtrace(step: Step) -> None:
 def retrace(step: Step) -> None:
     weight, decay = minimum(step.ratio, 1), step.gamma * step.lam
     error = step.target - step.read(step.series.q_values)
-    weighted = step.accumulate(weight * error, scaled(decay, weight), step.ended)  # c (R - Q)
-    step.write(scaled(decay, step.carried(weighted), step.target, step.ended))
+    weighted = step.accumulate(weight * error, scaled(decay, weight), step.continues)  # c (R - Q)
+    step.write(scaled(decay, step.carried(weighted), step.target, step.continues))
 
 
 @_recurrence(slots=6)
@@ -65,47 +66,44 @@ def short_windows(step: Step, n: int, subtract_values: bool) -> None:
 # nothing is ever subtracted, so no reward leaves a trace outside its windows.
 
 
-@_recurrence(slots=7, forward=True)
+@_recurrence(slots=6, forward=True)
 def window_tails(step: Step) -> None:
-    """Leave in the output the part of each window that lies in the later block."""
+    """At each step, the part in its block of the window that ends just before it.
+
+    Masked steps are closed up, so that it can be found n steps after the window's start.
+    """
     series = step.series
     n: Any = series.options[0]
     present = 1 if step.live is None else step.live.to(step.reward.element)
     starts_block = _divisible(step.running_sum(-present, COUNT_SLOT) + 1, n)
     link = step.carried(where(step.ended, 0, step.gamma))
-    weight = step.accumulate(starts_block, link, starts_block)
+    weight = step.accumulate(starts_block, link, ~starts_block)
     if series.next_values is None:
         earned, reached = step.reward, step.value
     else:
         earned, reached = where(step.ended, step.target, step.reward), step.carried(step.next_value)
-    total = step.accumulate(scaled(weight, earned), 1, starts_block)
+    total = step.accumulate(scaled(weight, earned), 1, ~starts_block)
     tail = scaled(weight, reached, where(starts_block, 0, step.carried(total)))
 
-    # It goes where its window starts once masked steps are closed up. That is never later than
-    # the window's own place, so the backward pass reads it before overwriting it.
-    wanted = step.counted & (step.running_sum(present) > n)
-    # Even a store that writes no lane is slow if its address is unmapped.
-    back = where(any_lane(wanted), n.to(step.at.element) * step.extent.inner, 0)
-    here = series.outputs[0] + (step.at - back)
     if step.live is None:
-        store(here, tail, wanted)
+        step.write(tail)
     else:
-        scatter(here, _closed_up(step, step.running_sum(1 - present)), tail, wanted)
+        scatter(series.closed_up, _closed_up(step, step.running_sum(1 - present)), tail)
 
 
 @_recurrence(slots=4)
 def long_windows(step: Step, subtract_values: bool) -> None:
-    (n,), (out,) = step.series.options, step.series.outputs
+    (n,) = step.series.options
     present = 1 if step.live is None else step.live.to(step.reward.element)
     ends_block = _divisible(step.running_sum(present) - 1, n)
-    cut = step.stops | ends_block
-    head = step.accumulate(where(step.stops, step.target, step.reward), step.gamma, cut)
-    weight = step.accumulate(where(ends_block & ~step.stops, step.gamma, 0), step.gamma, cut)
+    within = ~(step.stops | ends_block)
+    head = step.accumulate(where(step.stops, step.target, step.reward), step.gamma, within)
+    weight = step.accumulate(where(ends_block & ~step.stops, step.gamma, 0), step.gamma, within)
     if step.live is None:
-        tail = step.read(out)
+        tail = step.read(step.series.tails)
     else:
         skipped = step.extent.steps - step.running_sum(1 - present, COUNT_SLOT)
-        tail = gather(out + step.at, _closed_up(step, skipped), step.live)
+        tail = gather(step.series.closed_up, _closed_up(step, skipped))
     result = scaled(weight, tail.to(weight.element), head)
     step.write(result - step.value if subtract_values else result)
 
@@ -115,7 +113,10 @@ def _divisible(count: Lanes, n: Any) -> Lanes:
 
 
 def _closed_up(step: Step, skipped: Lanes) -> Lanes:
-    return lane_numbers(SCAN_WIDTH) - skipped * step.extent.inner
+    """Each live step's place once masked ones are gone. Others get the spare place at the end."""
+    slabs, steps, inner, *_ = step.extent
+    place = step.positions - (skipped * inner).to(step.positions.element)
+    return where(step.live, place, slabs * steps * inner)
 
 
 @_recurrence(slots=0)

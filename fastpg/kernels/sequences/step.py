@@ -27,6 +27,7 @@ class Step(Walk):
         series: Series,
         extent: Extent,
         at: Any,
+        positions: Lanes,
         inside: Lanes,
         faults: Lanes,
     ) -> None:
@@ -38,6 +39,7 @@ class Step(Walk):
             inside,
             faults,
         )
+        self.positions = positions  # in the caller's arrays, even if `series` is a transposed copy
         self.counted = ~nowhere() if inside is None else inside
         if series.mask is not None:
             self.live = self.counted = self._flag(series.mask, layouts.BAD_MASK)
@@ -84,6 +86,10 @@ class Step(Walk):
         return self.terminated | self._flag(self.series.truncated, layouts.BAD_TRUNCATED)
 
     @cached_property
+    def continues(self) -> Lanes:
+        return ~self.ended
+
+    @cached_property
     def stops(self) -> Lanes:
         """Whether credit stops after this step. Only a backward walk knows the last step."""
         return self.ended | (self.carried(1) == 0)
@@ -104,10 +110,10 @@ class Step(Walk):
     @cached_property
     def target(self) -> Lanes:
         """r + gamma V'."""
-        return scaled(self.gamma, self.next_value, self.reward, self.terminated)
+        return scaled(self.gamma, self.next_value, self.reward, ~self.terminated)
 
     def _load(self, source: Pointer) -> Lanes:
-        if self._route.across:  # the hardware does not foresee the jump to the next row
+        if self._route.prefetching:  # the hardware does not foresee the jump to the next row
             prefetch(source + (self.at + self.extent.inner * (1 if self._route.forward else -1)))
         return load(source + self.at, self.inside, SCAN_WIDTH)
 

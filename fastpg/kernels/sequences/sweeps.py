@@ -1,4 +1,9 @@
-"""The two traversals that apply a recurrence: across many sequences, and along a few."""
+"""The traversals that apply a recurrence.
+
+across       many sequences that lie side by side
+transposed   many sequences that lie one after another, a square at a time
+along        a few interleaved sequences, as a parallel scan
+"""
 
 import functools
 import operator
@@ -7,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.kernels.sequences import recurrences
+from fastpg.kernels.sequences import recurrences, staging
 from fastpg.kernels.sequences.step import (
     COUNT_SLOT,
     LAST_VALUE_SLOT,
@@ -16,9 +21,19 @@ from fastpg.kernels.sequences.step import (
     Step,
 )
 from fastpg.kernels.sequences.walk import Route, lanes
-from fastpg.layouts import SCAN_WIDTH, WIDEST_CHUNK, Extent, Series, Task
+from fastpg.layouts import ACROSS, SCAN_WIDTH, TRANSPOSED, WIDEST_CHUNK, Extent, Series, Task
 from fastpg.simd.inlining import inline
-from fastpg.simd.lanes import Lanes, first_lanes, lane, load, minimum, store
+from fastpg.simd.lanes import (
+    LANES,
+    Lanes,
+    first_lanes,
+    lane,
+    lane_numbers,
+    load,
+    minimum,
+    store,
+    where,
+)
 from fastpg.simd.native import share, stack_array
 from fastpg.simd.values import INT64, Pointer, coerce
 
@@ -41,38 +56,67 @@ def _slab(extent: Extent, slab: Any) -> tuple[Any, Any]:
     return slab * size, (slab + 1) * size
 
 
-def sweep(name: str, inner: int, *constants: Any) -> Callable[[Task, Series, Extent], int]:
-    """The kernel for a recurrence on `inner` interleaved sequences, or on many if that is 0."""
+def sweep(name: str, traversal: int, *constants: Any) -> Callable[[Task, Series, Extent], int]:
+    """The kernel for a recurrence and ACROSS, TRANSPOSED or the number of interleaved sequences."""
     recurrence = getattr(recurrences, name)
     forward, slot_count = recurrence.forward, NAMED_SLOTS + recurrence.slots
-    slot_size = SCAN_WIDTH + (0 if inner else WIDEST_CHUNK)
+    inner = max(traversal, 0)
+    slot_size = SCAN_WIDTH + {ACROSS: WIDEST_CHUNK, TRANSPOSED: SCAN_WIDTH}.get(traversal, 0)
     route, memory = (
-        Route(inner or SCAN_WIDTH, forward, not inner, slot_size),
+        Route(inner or SCAN_WIDTH, forward, traversal == ACROSS, slot_size),
         slot_count * slot_size,
     )
 
+    def initial(series: Series) -> list[Any]:
+        named = {LAST_VALUE_SLOT: series.last_value, COUNT_SLOT: series.counts}
+        return [0 if named.get(slot) is None else named[slot] for slot in range(slot_count)]
+
+    def apply(slots: Pointer, *place: Any) -> Lanes:
+        step = Step(route, slots, range(NAMED_SLOTS, slot_count), *place)
+        recurrence.visit(step, *constants)
+        return step.faults
+
     @inline
     def begin(series: Series, slots: Pointer, sequence: Any, inside: Lanes) -> None:
-        initial = {LAST_VALUE_SLOT: series.last_value, COUNT_SLOT: series.counts}
-        for slot in range(slot_count):
-            start = initial.get(slot)
+        for slot, start in enumerate(initial(series)):
+            start = load(start + sequence, inside) if isinstance(start, Pointer) else start
+            store(slots + slot * slot_size, lanes(start))
+
+    @inline
+    def begin_square(series: Series, slots: Pointer, sequence: Any, rows: Any) -> None:
+        for slot, start in enumerate(initial(series)):
             if isinstance(start, Pointer):
-                start = load(start + sequence, inside)
-            store(slots + slot * slot_size, lanes(0 if start is None else start))
+                inside = first_lanes(rows)
+                start = where(inside, load(start + sequence, inside), start[sequence + rows - 1])
+            store(slots + slot * slot_size, start)
 
     @inline
     def visit(
         series: Any, extent: Any, slots: Pointer, at: Any, inside: Lanes, faults: Lanes
     ) -> Any:
-        free = range(NAMED_SLOTS, slot_count)
-        step = Step(route, slots, free, series, extent, at, inside, faults)
-        recurrence.visit(step, *constants)
-        return step.faults
+        positions = lane_numbers(SCAN_WIDTH).to(INT64) + at
+        return apply(slots, series, extent, at, positions, inside, faults)
+
+    @inline
+    def visit_square(
+        squares: Any, extent: Any, slots: Pointer, time: Any, origin: Any, rows: Any, faults: Lanes
+    ) -> Any:
+        for row in range(0, LANES, SCAN_WIDTH):
+            # Lanes beyond the last sequence repeat it, so they need no mask.
+            positions = minimum(lane_numbers(SCAN_WIDTH).to(INT64) + row, rows - 1) * extent.steps
+            at = time * LANES + row
+            faults = apply(slots + row, squares, extent, at, origin + positions, None, faults)
+        return faults
 
     @inline
     def finish(series: Series, slots: Pointer, sequence: Any, position: Any) -> None:
         if series.totals is not None:
             series.totals[sequence] = slots[TOTAL_SLOT * slot_size + position]
+
+    @inline
+    def finish_square(series: Series, slots: Pointer, sequence: Any, rows: Any) -> None:
+        if series.totals is not None:
+            store(series.totals + sequence, load(slots + TOTAL_SLOT * slot_size), first_lanes(rows))
 
     def across(task: Task, series: Series, extent: Extent) -> Any:
         slots, faults = stack_array(memory, np.float64), _no_faults()
@@ -125,4 +169,24 @@ def sweep(name: str, inner: int, *constants: Any) -> Callable[[Task, Series, Ext
                 finish(series, slots, slab * inner + (at - direction + position) % inner, position)
         return _combined(faults)
 
-    return along if inner else across
+    def transposed(task: Task, series: Series, extent: Extent) -> Any:
+        slots, faults = stack_array(memory, np.float64), _no_faults()
+        squares, steps = staging.squares_for(series), extent.steps
+        first_group, stop_group = share(task, (extent.slabs + LANES - 1) // LANES)
+        for first in range(first_group * LANES, stop_group * LANES, LANES):
+            rows = minimum(extent.slabs - first, LANES)
+            begin_square(series, slots, first, rows)
+            for done in range(0, steps, LANES):
+                count = minimum(steps - done, LANES)
+                corner = first * steps + (done if forward else steps - done - count)
+                staging.fetch(
+                    squares, series, corner, steps, rows, count, LANES if forward else -LANES
+                )
+                for visited in range(count):
+                    time = visited if forward else count - 1 - visited
+                    faults = visit_square(squares, extent, slots, time, corner + time, rows, faults)
+                staging.put_back(squares, series, corner, steps, rows, count)
+            finish_square(series, slots, first, rows)
+        return _combined(faults)
+
+    return {ACROSS: across, TRANSPOSED: transposed}.get(traversal, along)

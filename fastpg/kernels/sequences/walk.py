@@ -15,7 +15,7 @@ from fastpg.simd.values import BOOL, FLOAT64, Pointer, coerce, shuffle
 class Route(NamedTuple):
     stride: int  # at most SCAN_WIDTH, which also stands for any larger one
     forward: bool
-    across: bool
+    prefetching: bool
     slot_size: int
 
 
@@ -27,10 +27,9 @@ def nowhere() -> Lanes:
     return coerce(0, BOOL, SCAN_WIDTH)
 
 
-def scaled(factor: Lanes, value: Lanes, addend: Lanes = 0.0, cut: Lanes = None) -> Lanes:
-    """factor * value + addend. A `cut` or a factor of 0 hides the value, even a NaN."""
-    hidden = factor == 0 if cut is None else (factor == 0) | cut
-    return where(hidden, addend, multiply_add(factor, value, addend))
+def scaled(factor: Lanes, value: Lanes, addend: Lanes = 0.0, through: Lanes = True) -> Lanes:
+    """factor * value + addend. Unless `through`, or with a factor of 0, even a NaN is hidden."""
+    return where((factor != 0) & through, multiply_add(factor, value, addend), addend)
 
 
 class Walk:
@@ -56,25 +55,22 @@ class Walk:
         store(memory, value)
         return self._shift(value, 1, carry)
 
-    def accumulate(self, term: Lanes, factor: Lanes, cut: Lanes) -> Lanes:
-        """x = `scaled(factor, x at the step visited before, term, cut)`."""
+    def accumulate(self, term: Lanes, factor: Lanes, through: Lanes) -> Lanes:
+        """x = `scaled(factor, x at the step visited before, term, through)`."""
         memory, carry = self._slot(None)
         term, factor = lanes(term), lanes(factor)
-        # Cuts are tracked apart, so that the powers of a constant factor leave the loop.
-        cut |= factor == 0
+        through &= factor != 0
         if self.live is not None:
-            term, factor, cut = (
-                where(self.live, term, 0),
-                where(self.live, factor, 1),
-                cut & self.live,
-            )
+            term, factor = where(self.live, term, 0), where(self.live, factor, 1)
+            through |= ~self.live
         for distance in self._distances:
+            earlier = self._shift(where(through, factor, 0), distance, lanes(1))
             term = where(
-                cut, term, multiply_add(factor, self._shift(term, distance, lanes(0)), term)
+                through, multiply_add(factor, self._shift(term, distance, lanes(0)), term), term
             )
-            factor *= self._shift(factor, distance, lanes(1))
-            cut |= self._shift(cut, distance, nowhere())
-        total = where(cut, term, multiply_add(factor, self._spread(carry), term))
+            factor = where(through, factor * earlier, 0)
+            through = factor != 0
+        total = where(through, multiply_add(factor, self._spread(carry), term), term)
         store(memory, total)
         return total
 

@@ -1,0 +1,53 @@
+"""Transposed copies, on the stack, of LANES steps of LANES sequences whose time is contiguous."""
+
+from typing import Any
+
+from fastpg.kernels.matrix import store_rows, transposed_square
+from fastpg.layouts import Series
+from fastpg.simd.inlining import inline
+from fastpg.simd.lanes import LANES, first_lanes, minimum, prefetch, store
+from fastpg.simd.native import stack_array
+from fastpg.simd.values import INT32, Pointer
+
+_PER_STEP = set(Series._fields) - {"last_value", "counts", "closed_up", "totals"}
+
+
+def _inputs(series: Series) -> dict[str, Pointer]:
+    fields = series._asdict().items()
+    return {
+        name: array for name, array in fields if name in _PER_STEP and isinstance(array, Pointer)
+    }
+
+
+def _square_for(array: Pointer) -> Pointer:
+    # Bytes are widened, since whole 32-bit lanes shuffle fastest.
+    return stack_array(LANES * LANES, INT32 if array.itemsize < 4 else array.element)
+
+
+@inline
+def squares_for(series: Series) -> Series:
+    inputs: Any = {name: _square_for(array) for name, array in _inputs(series).items()}
+    return series._replace(outputs=tuple(map(_square_for, series.outputs)), **inputs)
+
+
+@inline
+def fetch(
+    squares: Series, series: Series, corner: Any, stride: Any, rows: Any, count: Any, ahead: Any
+) -> None:
+    """Also starts fetching what lies `ahead`: the hardware cannot follow so many rows."""
+    for name, array in _inputs(series).items():
+        square = getattr(squares, name)
+        transposed = transposed_square(array + corner, stride, rows, count, square)
+        store_rows(square, LANES, transposed, 0, LANES)
+    for array in (*_inputs(series).values(), *series.outputs):
+        for row in range(LANES):
+            prefetch(array + (corner + minimum(rows - 1, row) * stride + 2 * ahead), 2)
+
+
+@inline
+def put_back(
+    squares: Series, series: Series, corner: Any, stride: Any, rows: Any, count: Any
+) -> None:
+    for square, out in zip(squares.outputs, series.outputs, strict=True):
+        for row, lanes in enumerate(transposed_square(square, LANES, LANES, LANES, out)):
+            store(out + (corner + minimum(rows - 1, row) * stride), lanes, first_lanes(count))

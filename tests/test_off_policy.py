@@ -1,0 +1,122 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import fastpg
+
+METHODS = ("is", "wis", "pdis", "wpdis", "dr", "wdr")
+GAMMA, HORIZON = 0.9, 5
+# Three states and two actions; state 2 ends the episode.
+MOVES = np.array([[[0.7, 0.2, 0.1], [0.1, 0.7, 0.2]], [[0.5, 0.3, 0.2], [0.2, 0.5, 0.3]]])
+REWARDS = np.array([[0.0, 1], [2, -1]])
+BEHAVIOR, TARGET = np.full((2, 2), 0.5), np.array([[0.35, 0.65], [0.6, 0.4]])
+
+
+def true_value():
+    values = np.zeros(3)
+    for _ in range(HORIZON):
+        values[:2] = (TARGET * (REWARDS + GAMMA * MOVES @ values)).sum(1)
+    return values[0]
+
+
+def logged_episodes(rng, count):
+    """With a crude model of Q, which the doubly robust methods must survive."""
+    states, rows, model = np.zeros(count, int), [], REWARDS + 0.7
+    for _ in range(HORIZON):
+        live, s, a = states < 2, states % 2, rng.integers(2, size=count)
+        ratios = np.log(TARGET / BEHAVIOR)[s, a]
+        rows.append((REWARDS[s, a], ratios, live, (TARGET * model).sum(1)[s], model[s, a]))
+        moved = (rng.random((count, 1)) > MOVES[s, a].cumsum(1)).sum(1)
+        states = np.where(live, moved, 2)
+    names = ("rewards", "log_ratios", "mask", "values", "q_values")
+    return dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+
+
+def by_definition(method, rewards, log_ratios, mask, values, q_values):
+    weights = np.exp(np.cumsum(np.vstack([0 * log_ratios[:1], log_ratios * mask]), 0))
+    weights /= weights.sum(1, keepdims=True) if method[0] == "w" else weights.shape[1]
+    discounts = GAMMA ** np.arange(len(rewards))[:, None] * mask
+    if method in ("is", "wis"):
+        return (discounts * weights[-1] * rewards).sum()
+    if method.endswith("pdis"):
+        return (discounts * weights[1:] * rewards).sum()
+    return (discounts * (weights[1:] * (rewards - q_values) + weights[:-1] * values)).sum()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_equals_the_definition_in_every_form(method):
+    data = logged_episodes(np.random.default_rng(0), 40)
+    data["mask"][:, 3] = False
+    padded = fastpg.off_policy_value(**data, gamma=GAMMA, method=method, seed=0)
+    assert padded.value == pytest.approx(by_definition(method, **data), rel=1e-12)
+
+    options = {"gamma": GAMMA, "method": method.upper(), "seed": 0}
+    mask = data.pop("mask").T
+    spoilt = {name: np.where(mask, array.T, np.nan) for name, array in data.items()}
+    assert fastpg.off_policy_value(**spoilt, mask=mask, axis=1, **options) == padded
+    flat = {name: array.T[mask] for name, array in data.items()}
+    assert fastpg.off_policy_value(**flat, lengths=mask.sum(1), **options) == padded
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_bias_and_coverage(method):
+    rng, truth = np.random.default_rng(1), true_value()
+    results = [
+        fastpg.off_policy_value(**logged_episodes(rng, 300), gamma=GAMMA, method=method, seed=seed)
+        for seed in range(400)
+    ]
+    if method[0] != "w":
+        assert stats.ttest_1samp([result.value for result in results], truth).pvalue > 0.01
+    assert 0.92 <= np.mean([low < truth < high for _, (low, high), *_ in results]) <= 0.98
+    assert results[0].warning is None
+
+
+@pytest.mark.parametrize("method", ["wis", "wpdis"])
+def test_weights_thousands_of_logs_apart(method):
+    rewards, ratios = np.ones((4000, 5)) * [1, 2, 3, 4, 5], np.ones((4000, 5)) * np.arange(5)
+    result = fastpg.off_policy_value(
+        rewards, ratios, gamma=1, method=method, confidence=0.8, seed=0
+    )
+    assert result.value == pytest.approx(20_000, rel=1e-4)
+    # A third of the resamples miss the best episode, and 8% miss the best two.
+    assert result.interval == pytest.approx((16_000, 20_000), rel=1e-3)
+    assert (result.ess, result.max_weight_share) == (1, 1)
+    assert "only 1.0 episodes" in result.warning
+    with pytest.raises(ValueError, match="overflow; use the self-normalised 'wis'"):
+        fastpg.off_policy_value(rewards, ratios, gamma=1, method="is")
+
+
+def test_intervals_do_not_depend_on_threads(threads):
+    data, results = logged_episodes(np.random.default_rng(0), 500), set()
+    for count in (1, 5):
+        threads(count)
+        results.add(fastpg.off_policy_value(**data, gamma=GAMMA, seed=3))
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_all_weights_zero(method):
+    data = logged_episodes(np.random.default_rng(0), 9)
+    data["log_ratios"][0] = -np.inf
+    with pytest.raises(ValueError, match="weight is 0"):
+        fastpg.off_policy_value(**data, gamma=1, method=method)
+    data["log_ratios"][0, 0] = 0
+    result = fastpg.off_policy_value(**data, gamma=1, method=method, seed=0)
+    assert np.isfinite([result.value, *result.interval]).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"method": "wpids"}, "did you mean 'wpdis'"),
+        ({"method": "dr"}, "needs values and q_values"),
+        ({"rewards": [1, np.nan]}, "rewards must be finite"),
+        ({"log_ratios": [0, np.inf]}, "log_ratios must be finite"),
+        ({"log_ratios": [0]}, r"\(1,\).*\(2,\)"),
+        ({"confidence": 95}, "confidence"),
+        ({"lengths": [1]}, "lengths add up to 1"),
+    ],
+)
+def test_bad_input(change, message):
+    with pytest.raises(ValueError, match=message):
+        fastpg.off_policy_value(**{"rewards": [1, 2], "log_ratios": [0, 0], "gamma": 1} | change)
