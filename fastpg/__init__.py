@@ -1,10 +1,14 @@
 """Policy-gradient reinforcement learning in compiled code, on every CPU core."""
 
+from fastpg.algorithms.advantage import AdvantagePG
 from fastpg.algorithms.base import Agent, DivergenceError
 from fastpg.algorithms.importance_sampling import ImportanceSamplingPG
+from fastpg.algorithms.natural import TRPO, NaturalPG
+from fastpg.algorithms.ppo import PPO
 from fastpg.algorithms.vanilla import BaselinePG, VanillaPG
 from fastpg.batch import Batch
 from fastpg.checkpoint import CheckpointError, load
+from fastpg.diagnostics import GradientStatistics, gradient_statistics
 from fastpg.envs.registry import make
 from fastpg.envs.simulator import SimulatorError
 from fastpg.estimators.conventions import (
@@ -38,6 +42,9 @@ from fastpg.sampling.collector import Collector, evaluate, rollout
 from fastpg.startup import warmup
 
 __all__ = [
+    "PPO",
+    "TRPO",
+    "AdvantagePG",
     "Agent",
     "BaselinePG",
     "Batch",
@@ -46,8 +53,10 @@ __all__ = [
     "Collector",
     "DivergenceError",
     "GaussianPolicy",
+    "GradientStatistics",
     "History",
     "ImportanceSamplingPG",
+    "NaturalPG",
     "OffPolicyValue",
     "Policy",
     "SimulatorError",
@@ -60,6 +69,7 @@ __all__ = [
     "from_episode_starts",
     "gae",
     "get_num_threads",
+    "gradient_statistics",
     "lambda_returns",
     "load",
     "make",

@@ -39,6 +39,7 @@ class Batch:
     lengths: Array | None
     last_observations: Array | None
     find_ended: Callable[[], EndedEpisodes]  # put off, since sorting them can outlast the rollout
+    first_times: Array | int = 0
 
     def __len__(self) -> int:
         return self.rewards.size
@@ -79,11 +80,12 @@ class Batch:
 
     @functools.cached_property
     def times(self) -> Array:
-        """For whole episodes, how many steps of its episode came before each step."""
-        if self.lengths is None:
-            raise ValueError("times need whole episodes: collect the batch with episodes=")
-        starts: Array = np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
-        return np.arange(len(self)) - starts
+        """How many steps of its episode came before each step."""
+        index = np.arange(len(self.rewards)).reshape(-1, *[1] * (self.rewards.ndim - 1))
+        starts = np.empty(self.rewards.shape, np.int64)
+        starts[:1] = -self.first_times
+        starts[1:] = np.where((self.terminated | self.truncated)[:-1], index[1:], starts[:1])
+        return np.asarray(index - np.maximum.accumulate(starts))
 
 
 _PER_STEP = ("observations", "actions", "log_probs", "rewards", "terminated", "truncated")

@@ -10,6 +10,7 @@ from fastpg.archive import read_archive, write_archive
 from fastpg.batch import episodes_from_state, episodes_state
 from fastpg.envs.registry import as_simulator, from_recipe
 from fastpg.policies import CategoricalPolicy, GaussianPolicy, Policy
+from fastpg.runtime.checks import choice
 from fastpg.runtime.state import State
 
 FORMAT = "fastpg checkpoint"
@@ -28,14 +29,12 @@ def save(agent: Agent, path: str | os.PathLike[str]) -> None:
     options = {field.name: getattr(agent, field.name) for field in dataclasses.fields(agent)}
     del options["env"], options["policy"]
     plain = {k: v for k, v in options.items() if not (callable(v) or hasattr(v, "__dict__"))}
-    policy = agent.policy
-    known_policy = type(policy) in _POLICIES.values()
     tree = {
         "format": FORMAT,
         "version": VERSION,
         "algorithm": algorithm,
         "env": agent.simulator.recipe,
-        "policy": {"kind": type(policy).__name__, **policy.recipe()} if known_policy else None,
+        "policy": _policy_recipe(agent.policy),
         "options": plain,
         "own_options": sorted(options.keys() - plain.keys()),
         "learnt": agent.state(),
@@ -86,14 +85,33 @@ def _rebuild(
     tree: State, env: Any, policy: Policy | None, algorithm: type[Agent] | None, options: State
 ) -> Agent:
     simulator = as_simulator(from_recipe(tree["env"]) if env is None else env)
+    kind = algorithm or ALGORITHMS[tree["algorithm"]]
+    known = [field.name for field in dataclasses.fields(kind)]
+    options = {choice("option", name, known): value for name, value in options.items()}
+    recipe = tree["policy"]
     if policy is None:
-        policy = _POLICIES[tree["policy"].pop("kind")](simulator, **tree["policy"])
-    agent = (algorithm or ALGORITHMS[tree["algorithm"]])(
-        simulator, policy, **tree["options"] | options
-    )
-    agent.restore(tree["learnt"])
-    agent.collector.restore(tree["collector"])
-    agent.history.restore(tree["history"])
-    agent.waiting = [episodes_from_state(state) for state in tree["waiting"]]
-    agent.key, agent.steps, agent.episodes = map(int, tree["counters"])
+        policy = _POLICIES[recipe.pop("kind")](simulator, **recipe)
+    elif recipe and (given := _policy_recipe(policy)) != recipe:
+        raise ValueError(f"its policy is {recipe}, but the one passed is {given}")
+
+    agent = kind(simulator, policy, **tree["options"] | options)
+    fresh_keys, untouched = agent.collector.keys, policy.state()
+    try:
+        agent.restore(tree["learnt"])
+        agent.collector.restore(tree["collector"])
+        agent.history.restore(tree["history"])
+        agent.waiting = [episodes_from_state(state) for state in tree["waiting"]]
+        agent.key, agent.steps, agent.episodes = map(int, tree["counters"])
+    except BaseException as error:
+        policy.restore(untouched)
+        if options and isinstance(error, KeyError | TypeError):
+            raise ValueError(f"what it has learnt does not suit the options {options}") from error
+        raise
+    if "seed" in options:
+        agent.collector.keys = fresh_keys
     return agent
+
+
+def _policy_recipe(policy: Policy) -> State | None:
+    known = type(policy) in _POLICIES.values()
+    return {"kind": type(policy).__name__, **policy.recipe()} if known else None

@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="fastpg")
     train = parser.add_subparsers(required=True).add_parser("train", help="train a policy")
     train.add_argument("env", help="an environment id, such as CartPole-v1")
-    train.add_argument("--algo", default="baseline", help=", ".join(ALGORITHMS))
+    train.add_argument("--algo", default="ppo", help=", ".join(ALGORITHMS))
     budget = train.add_mutually_exclusive_group()
     budget.add_argument("--steps", type=float, help=f"default: {DEFAULT_STEPS:,}")
     budget.add_argument("--episodes", type=float)

@@ -14,6 +14,7 @@ from fastpg.runtime.cache import kernel
 from fastpg.runtime.checks import require_memory
 from fastpg.runtime.threads import threads_for
 
+_LOG_STD_UNIT = 0.25  # exploration should shrink more slowly than the mean moves
 _MOST_PARTIAL_SUMS = 64
 _SECONDS_PER_PARTIAL_SUM = 50e-6
 
@@ -48,8 +49,12 @@ def weighted_scores(
     *,
     lengths: Array | None = None,
     params: Array | None = None,
+    direction: Array | None = None,
 ) -> Array:
-    """One sum, or one for each run of `lengths` samples, at `params` and in their precision."""
+    """One sum, or one for each run of `lengths` samples, at `params` and in their precision.
+
+    With a `direction`, each score gives way to the state's Fisher matrix times that.
+    """
     rows, size = len(weights), policy.params.size
     seconds = 3 * rows * policy.model.sample_seconds
     if lengths is None:
@@ -60,21 +65,24 @@ def weighted_scores(
     require_memory(f"a gradient for each of {segments:,} episodes", 8 * segments * size)
 
     dtype = np.float32 if params is None else params.dtype
+    largest = np.abs(weights).max(initial=0)
+    unit = float(largest) if 0 < largest < 1e-12 or 1e12 < largest < np.inf else 1.0  # for float32
     sums = np.zeros((segments, size))
     kernel("batches.gradients")(
         min(segments, 16 * threads),
         threads,
-        *policy.records(params, differentiable=True),
+        *policy.records(params, differentiable=True, tangent=direction is not None),
         policy.model.scratch(threads, dtype),
         decisions,
-        np.ascontiguousarray(weights, np.float64),
+        np.ascontiguousarray(weights if unit == 1 else weights / unit, np.float64),
+        None if direction is None else direction.astype(dtype),
         bounds,
         segments,
         size,
         np.zeros((threads, size + BLOCK), dtype),
         sums,
     )
-    return sums.sum(axis=0) if lengths is None else sums
+    return unit * (sums.sum(axis=0) if lengths is None else sums)
 
 
 def partial_sum_bounds(rows: int, seconds: float, size: int) -> Array:
@@ -90,12 +98,5 @@ def parameter_units(policy: Policy, observation_sizes: Array) -> Array:
 
     Steps in these units do not depend on the units of the observations or of the actions.
     """
-    units = np.ones(policy.params.size)
-    model = policy.model
-    matrices = model.matrices(units)
-    if not model.table:
-        matrices[0][:-1] /= np.maximum(observation_sizes.ravel() * model.scale, 1e-6)[:, None]
-    matrices[-1] *= getattr(policy, "std", 1.0)
-    for matrix in matrices[1:]:
-        matrix /= math.sqrt(len(matrix))
-    return units
+    units = policy.model.units(observation_sizes.ravel(), getattr(policy, "std", 1.0))
+    return np.append(units, np.full(policy.params.size - units.size, _LOG_STD_UNIT))

@@ -7,6 +7,7 @@ Buffer: TypeAlias = Any  # a contiguous array in Python, and a pointer to its da
 BLOCK = 64  # samples that go through a network together
 TANH, RELU = range(2)
 MAX_LQR_SIZE = 256
+LARGEST_UNROLLED = 128  # a simulator's longer vectors are looped over, not held in registers
 
 # Why a rollout stopped early.
 SIMULATOR_FAILED, BAD_OBSERVATION, BAD_REWARD, BAD_ACTION, ENDLESS_EPISODE = range(1, 6)
@@ -56,6 +57,7 @@ class Network(NamedTuple):
 
     forward: int
     backward: int
+    tangent: int
     params: Buffer
     shapes: Buffer
     layers: int
@@ -272,3 +274,31 @@ class Stages(NamedTuple):
     log_weights: Buffer
     weights: Buffer
     payoffs: Buffer
+
+
+class Learner(NamedTuple):
+    """A model that is trained in place on one of `targets` per sample, and its working memory."""
+
+    model: Any
+    size: int
+    gradient: Buffer
+    moments: Moments
+    rate: float
+    max_norm: float
+    targets: Buffer
+    order: Buffer
+    block: Buffer
+
+
+class ClippedObjective(NamedTuple):
+    """What PPO's actor needs besides. `divergence` receives the last minibatch's KL estimate."""
+
+    head: Any
+    taken: Decisions
+    log_probs: Buffer
+    clip_range: float
+    entropy_weight: float
+    divergence_limit: float
+    divergence: Buffer
+    masks: Buffer
+    actions: Buffer

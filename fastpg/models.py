@@ -17,13 +17,14 @@ from fastpg.runtime.threads import threads_for
 from fastpg.spaces import ObservationFormat
 
 ACTIVATIONS = {"tanh": TANH, "relu": RELU}
+NORMALIZED_LIMIT = 10.0  # standard deviations, at which normalised observations are clipped
 _SECONDS_PER_TASK = 0.02  # short enough for Ctrl-C, which is noticed between tasks
 
 
 @functools.cache
 def _pass_address(name: str, dtype: np.dtype[Any]) -> int:
     real, shapes = np.zeros(0, dtype), np.zeros(0, np.int64)
-    network = Network(0, 0, real, shapes, 0, 0, 0, 0, 0, 0, real, real, 0.0)
+    network = Network(0, 0, 0, real, shapes, 0, 0, 0, 0, 0, 0, real, real, 0.0)
     rest = (real, 0, 0) if name == "forward" else (0, real)
     work = Workspace._make(real for _ in Workspace._fields)
     return kernel(f"network.{name}").address(network, work, *rest)
@@ -75,13 +76,33 @@ class Layers(Stateful):
             weights[:] = gain * basis * np.sign(np.diag(triangle))
         return params
 
-    def record(self, params: Array, *, differentiable: bool = False) -> Network:
+    def rescale(self, shift: Array, scale: Array, limit: float = NORMALIZED_LIMIT) -> None:
+        self.shift, self.scale, self.limit = shift, scale, limit
+
+    def units(self, observation_sizes: Array, output_sizes: Array | float) -> Array:
+        """See `gradients.parameter_units`."""
+        units = np.ones(self.size)
+        matrices = self.matrices(units)
+        if not self.table:
+            normalized = self.shift.any() or (self.scale != 1).any()
+            matrices[0][:-1] /= (
+                1 if normalized else np.where(observation_sizes > 0, observation_sizes, 1)[:, None]
+            )
+        matrices[-1] *= output_sizes
+        for matrix in matrices[1:]:
+            matrix /= math.sqrt(len(matrix))
+        return units
+
+    def record(
+        self, params: Array, *, differentiable: bool = False, tangent: bool = False
+    ) -> Network:
         """The kernels' view of the network. Observations must have the precision of `params`."""
         # A table's row number is checked against the space alone, so nothing else may move it.
         shift, scale, limit = self._lookup if self.table else (self.shift, self.scale, self.limit)
         return Network(
             _pass_address("forward", params.dtype),
             _pass_address("backward", params.dtype) if differentiable else 0,
+            _pass_address("tangent", params.dtype) if tangent else 0,
             params,
             self.shapes,
             len(self.shapes),
@@ -95,11 +116,11 @@ class Layers(Stateful):
             limit,
         )
 
-    def scratch(self, workers: int, dtype: Any = np.float32) -> Scratch:
+    def scratch(self, workers: int, dtype: Any = np.float32, outputs: int = 0) -> Scratch:
         """Memory for `kernels.workspace`, with room for its padding and alignment."""
-        input_rows = self.inputs + 16
-        hidden_rows = sum(self.hidden) + len(self.shapes) + self.outputs + 16
-        widest = max((*self.hidden, self.outputs)) + 16
+        input_rows, outputs = self.inputs + 16, max(outputs, self.outputs)
+        hidden_rows = sum(self.hidden) + len(self.shapes) + outputs + 16
+        widest = max((*self.hidden, outputs)) + 16
         per_worker = BLOCK * (input_rows + hidden_rows + 6 * widest + 1)
         memory = np.empty(workers * per_worker, dtype)
         return Scratch(memory, per_worker, input_rows, hidden_rows, widest)

@@ -17,7 +17,10 @@ class RunningMoments(Stateful):
         self.mean, self.variance = np.zeros(size), np.ones(size)
 
     def add(self, rows: Array) -> None:
-        size = len(self.mean)
+        size, rows = (
+            len(self.mean),
+            np.ascontiguousarray(rows, rows.dtype if rows.dtype.kind == "f" else np.float64),
+        )
         added, sums = rows.size // size, np.zeros((2, size))
         origin = self.mean if self.count else rows.reshape(-1, size)[0].astype(np.float64)
         kernel("statistics.centred_sums")(1, 1, rows, added, size, origin, sums)
@@ -29,3 +32,12 @@ class RunningMoments(Stateful):
     @property
     def root_mean_square(self) -> Array:
         return np.sqrt(self.variance + self.mean**2)
+
+    @property
+    def spread(self) -> Array:
+        """The standard deviation, or for a column that has yet to vary, its size or else 1."""
+        std, size = np.sqrt(self.variance), np.abs(self.mean)
+        return np.where(std > 1e-6 * size, std, np.where(size > 0, size, 1))
+
+    def standardize(self, rows: Array) -> Array:
+        return np.asarray((rows - self.mean) / self.spread)

@@ -4,16 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from fastpg.batch import Batch
+from fastpg.gradients import parameter_units
 from fastpg.layouts import Moments
+from fastpg.normalization import RunningMoments
+from fastpg.policies import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.cache import kernel
+from fastpg.runtime.checks import choice, positive
 from fastpg.runtime.state import Stateful
-
-
-class SGD(Stateful):
-    def step(self, gradient: Array, rate: float, units: Array) -> Array:
-        """The textbook step, in the parameters' own units."""
-        return rate * gradient
 
 
 class Adam(Stateful):
@@ -30,8 +29,27 @@ class Adam(Stateful):
         self.weights = self.weights.copy()
         return Moments(self.first, self.second, self.weights, self.epsilon)
 
-    def step(self, gradient: Array, rate: float, units: Array) -> Array:
-        """A step of about `rate` times `units` in each parameter."""
+    def step(self, gradient: Array, rate: float) -> Array:
+        """A step of about `rate` in each parameter."""
         step = np.zeros_like(gradient)
         kernel("optimizers.adam")(1, 1, step, gradient.copy(), self.moments(), step.size, rate)
-        return step * units
+        return step
+
+
+class Ascent(Stateful):
+    """SGD takes the textbook step. Adam's are in `parameter_units`, so one rate suits all."""
+
+    saved = ("adam", "observed")
+
+    def __init__(self, policy: Policy, optimizer: str, learning_rate: float) -> None:
+        self._rate = positive("learning_rate", learning_rate)
+        self._plain = choice("optimizer", optimizer, ("adam", "sgd")) == "sgd"
+        self.adam, self.observed = Adam(policy.params.size), RunningMoments(policy.model.inputs)
+
+    def step(self, policy: Policy, gradient: Array, batch: Batch) -> Array:
+        """The parameters after the step."""
+        if self._plain:
+            return policy.params + self._rate * gradient
+        self.observed.add(batch.observations)
+        units = parameter_units(policy, self.observed.root_mean_square)
+        return np.asarray(policy.params + units * self.adam.step(gradient, self._rate))

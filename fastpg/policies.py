@@ -7,10 +7,11 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
+from fastpg.batch import Batch
 from fastpg.envs.registry import as_simulator
 from fastpg.envs.simulator import Simulator
 from fastpg.layouts import Categorical, Decisions, Gaussian
-from fastpg.models import Layers
+from fastpg.models import NORMALIZED_LIMIT, Layers
 from fastpg.runtime.arrays import Array, finite_array, require_finite
 from fastpg.runtime.cache import kernel
 from fastpg.runtime.seeds import derive_seeds
@@ -44,7 +45,19 @@ class Policy(Stateful, abc.ABC):
 
     @params.setter
     def params(self, params: Any) -> None:
-        self._params = finite_array("params", params, self._params.shape)
+        try:
+            self._adopt(finite_array("params", params, self._params.shape))
+        except ValueError:
+            if params is self._params:  # `+=` has edited them already
+                self._params = self._last_assigned.copy()
+            raise
+
+    def _adopt(self, params: Array) -> None:
+        self._params, self._last_assigned = params, params.copy()
+
+    @property
+    def is_linear(self) -> bool:
+        return isinstance(self.model, Layers) and not self.model.hidden
 
     @property
     def weights(self) -> Array:
@@ -92,7 +105,7 @@ class Policy(Stateful, abc.ABC):
 
     def recipe(self) -> State:
         """The constructor's arguments that decide the policy's shape."""
-        return {"hidden": self.model.hidden, "activation": self.model.activation}
+        return {"hidden": list(self.model.hidden), "activation": self.model.activation}
 
     def copy(self) -> Self:
         return copy.deepcopy(self)
@@ -106,13 +119,14 @@ class Policy(Stateful, abc.ABC):
         taken = self.action_format.rows(actions, leading, dtype)
         return Decisions(rows, masks, masks.shape[1], taken), leading
 
-    def records(
-        self, params: Array | None = None, *, differentiable: bool = False
-    ) -> tuple[Any, Any]:
+    def decisions_in(self, batch: Batch, dtype: Any = np.float32) -> Decisions:
+        return self.decisions(batch.observations, batch.actions, batch.action_masks, dtype)[0]
+
+    def records(self, params: Array | None = None, **passes: bool) -> tuple[Any, Any]:
         """The model and the head, computing in the precision of `params` or else in float32."""
         if params is None:
             params = self.params.astype(np.float32)
-        return self.model.record(params, differentiable=differentiable), self.head(params)
+        return self.model.record(params, **passes), self.head(params)
 
     def log_probs_of(self, decisions: Decisions, params: Array) -> Array:
         rows = len(decisions.observations)
@@ -122,6 +136,29 @@ class Policy(Stateful, abc.ABC):
             tasks, threads, *self.records(params), scratch, decisions, rows, out
         )
         return out
+
+    def compare(self, decisions: Decisions, params: Array) -> tuple[Array, Array]:
+        """Log-probabilities under other `params`, and each state's KL from the current ones."""
+        rows, dtype = len(decisions.observations), decisions.observations.dtype
+        tasks, threads = self.model.split(2 * rows)
+        both = (*self.records(self.params.astype(dtype)), *self.records(params.astype(dtype)))
+        scratches = self.model.scratch(threads, dtype), self.model.scratch(threads, dtype)
+        log_probs, divergences = np.empty((2, rows))
+        kernel("batches.compare")(
+            tasks, threads, *both, *scratches, decisions, rows, log_probs, divergences
+        )
+        return log_probs, divergences
+
+    def rescale_inputs(self, shift: Array, scale: Array, *, keep_behavior: bool) -> None:
+        """Normalise observations anew. With `keep_behavior`, the first layer makes up for it."""
+        model = self.model
+        if keep_behavior:
+            params = self._params.copy()
+            first = model.matrices(params)[0]
+            first[-1] += (first[:-1] * (model.scale * (shift - model.shift))[:, None]).sum(axis=0)
+            first[:-1] *= (model.scale / scale)[:, None]
+            self.params = params
+        model.rescale(shift, scale, model.limit if keep_behavior else NORMALIZED_LIMIT)
 
     def require_fit(self, simulator: Simulator) -> None:
         pairs: Any = (
@@ -165,13 +202,13 @@ class Policy(Stateful, abc.ABC):
         return clipped, actions, log_probs, leading
 
     def _linear_matrix(self) -> Array:
-        if not isinstance(self.model, Layers) or self.model.hidden:
+        if not self.is_linear:
             raise ValueError("only a linear policy has weights and a bias; use params")
         return self.model.matrices(self.params)[0]
 
     def _set_linear(self, weights: Array, bias: Array) -> None:
-        self._params = self._params.copy()
-        matrix = self._linear_matrix()
+        params = self._params.copy()
+        matrix = self.model.matrices(params)[0]
         if self.model.table:
             matrix[:] = weights.T + bias
         else:
@@ -179,6 +216,7 @@ class Policy(Stateful, abc.ABC):
                 (weights / self.model.scale).T,
                 bias + weights @ self.model.shift,
             )
+        self.params = params
 
 
 def _read_only(array: Array) -> Array:
@@ -203,7 +241,7 @@ class CategoricalPolicy(Policy):
         if not actions.discrete:
             raise ValueError(f"{actions.space} is not discrete; use GaussianPolicy")
         self.model = Layers(self.observation_format, hidden, actions.options, activation)
-        self._params = self.model.initial_params(self._weights_seed, _INITIAL_OUTPUT_GAIN)
+        self._adopt(self.model.initial_params(self._weights_seed, _INITIAL_OUTPUT_GAIN))
 
     def head(self, params: Array) -> Categorical:
         actions = self.action_format
@@ -237,7 +275,7 @@ class GaussianPolicy(Policy):
         self.model = Layers(self.observation_format, hidden, actions.size, activation)
         self.learn_std = bool(learn_std)
         weights = self.model.initial_params(self._weights_seed, _INITIAL_OUTPUT_GAIN)
-        self._params = np.append(weights, np.zeros(actions.size * self.learn_std))
+        self._adopt(np.append(weights, np.zeros(actions.size * self.learn_std)))
         span = actions.high.astype(np.float64) - actions.low
         self.std = np.where((span > 0) & (span < 1e30), span / 4, 0.5) if std is None else std
 
@@ -252,7 +290,7 @@ class GaussianPolicy(Policy):
             raise ValueError(f"std must be positive, one number or {size}, not {std!r}")
         log_std = np.log(values) + np.zeros(size)
         if self.learn_std:
-            self._params = np.append(self._params[: self.model.size], log_std)
+            self.params = np.append(self._params[: self.model.size], log_std)
         else:
             self._fixed_log_std = log_std
 

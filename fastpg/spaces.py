@@ -1,7 +1,8 @@
 """Gymnasium spaces as the flat rows of numbers that kernels read and write."""
 
 import math
-from typing import Any
+from collections.abc import Mapping, Sized
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -36,6 +37,39 @@ def _require_small(space: spaces.Space[Any], low: Any, high: Any) -> None:
         raise ValueError(f"{space} has values beyond the limit of {MAX_DISCRETE:,}")
 
 
+def _checked_member(space: spaces.Space[Any], value: Any) -> Any:
+    """Flattening trusts its input, and would turn a stray value into some other state."""
+    if (
+        isinstance(space, spaces.Dict)
+        and isinstance(value, Mapping)
+        and value.keys() >= space.keys()
+    ):
+        return {key: _checked_member(part, value[key]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple) and isinstance(value, Sized) and len(value) == len(space):
+        return tuple(map(_checked_member, space, cast(Any, value)))
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        raise ValueError(f"{value!r} is not an observation in {space}, nor a list of them")
+    if space.shape is None:
+        return value
+    array = as_array("an observation", value)
+    if array.shape != space.shape and array.squeeze().shape != tuple(
+        n for n in space.shape if n > 1
+    ):
+        raise ValueError(f"an observation of shape {array.shape} is not in {space}")
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        _require_within("discrete observations", array, space.start, space.start + count - 1)
+        return array.astype(np.int64).reshape(space.shape)
+    return array
+
+
+def _joined(masks: Any) -> Any:
+    """Gymnasium gives a MultiDiscrete space's mask as nested tuples, with an array per choice."""
+    if isinstance(masks, tuple) and not np.isscalar(masks[0]):
+        return np.concatenate([_joined(part) for part in masks], axis=-1)
+    return masks
+
+
 class ObservationFormat:
     """A Discrete observation is one number; any other is flattened as Gymnasium does it."""
 
@@ -55,16 +89,20 @@ class ObservationFormat:
         else:
             self.shape = (spaces.flatdim(space),)
         self.structured = not isinstance(space, spaces.Discrete | spaces.Box | spaces.MultiBinary)
+        self._plain_shape = None if self.structured or self.states else self.shape
         self.size = math.prod(self.shape)
         if not self.size:
             raise ValueError(f"{space} holds no numbers to observe")
 
     def matches(self, other: "ObservationFormat") -> bool:
-        return (self.size, self.low, self.high) == (other.size, other.low, other.high)
+        return (self.shape, self.low, self.high) == (other.shape, other.low, other.high)
 
     def flatten(self, observation: Any) -> Any:
         """One observation, as the environment gave it, in the layout of a batch."""
-        return spaces.flatten(self.space, observation) if self.structured else observation
+        if type(observation) is np.ndarray and observation.shape == self._plain_shape:
+            return observation
+        checked = _checked_member(self.space, observation)
+        return spaces.flatten(self.space, checked) if self.structured else checked
 
     def rows(self, observations: Any, dtype: Any = np.float32) -> tuple[Array, Shape]:
         """One observation or an array of them as contiguous rows, and the array's leading shape."""
@@ -82,12 +120,11 @@ class ObservationFormat:
     def _flatten_nested(self, observations: Any) -> Any:
         if self._is_flat(observations):
             return observations
-        is_array = isinstance(self.space, spaces.MultiDiscrete)
-        if (
-            np.ndim(observations) > len(self.space.shape or ())
-            if is_array
-            else (isinstance(observations, list))
-        ):
+        if isinstance(self.space, spaces.MultiDiscrete):
+            several = np.ndim(observations) > len(self.space.shape)
+        else:
+            several = isinstance(observations, list) and not np.isscalar(observations[0])
+        if several:
             return [self._flatten_nested(observation) for observation in observations]
         return self.flatten(observations)
 
@@ -128,7 +165,11 @@ class ActionFormat:
         return np.where(outside, np.nextafter(rounded, towards), rounded)
 
     def matches(self, other: "ActionFormat") -> bool:
-        return (self.dtype, self.low.tolist(), self.high.tolist()) == (
+        return self.shape == other.shape and (
+            self.dtype,
+            self.low.tolist(),
+            self.high.tolist(),
+        ) == (
             other.dtype,
             other.low.tolist(),
             other.high.tolist(),
@@ -154,9 +195,7 @@ class ActionFormat:
             return np.empty((math.prod(leading), 0), np.bool_)
         if not self.discrete:
             raise ValueError(f"action masks need discrete actions, not {self.space}")
-        if isinstance(masks, tuple) and self.size > 1:  # Gymnasium's form for MultiDiscrete
-            masks = np.concatenate(masks, axis=-1)
-        array = as_array("action masks", masks)
+        array = as_array("action masks", _joined(masks) if self.shape else masks)
         if array.shape != (*leading, self.options):
             expected = (*leading, self.options)
             raise ValueError(f"action masks must have shape {expected}, not {array.shape}")

@@ -138,3 +138,8 @@ def test_importing_and_calling_load_no_heavy_library(run_python):
     assert run_python(code) == "set()\n"
     run_python(code, "call")
     assert run_python(code, "call") == "set()\n"
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_advantages_of_any_size_normalise(size):
+    np.testing.assert_allclose(fastpg.normalize_advantages([size, 3 * size]), [-1, 1])

@@ -37,3 +37,16 @@ def test_own_code_is_passed_again(tmp_path):
     with pytest.raises(fastpg.CheckpointError, match="params"):
         fastpg.load(tmp_path / "agent", env="CartPole-v1")
     assert fastpg.load(tmp_path / "agent", env=Counter()).evaluate().mean() == 5
+
+
+def test_a_failed_load_changes_no_policy(tmp_path):
+    agent = fastpg.BaselinePG("CartPole-v1", seed=0)
+    agent.learn(episodes=20)
+    agent.save(tmp_path / "agent")
+    policy = fastpg.CategoricalPolicy("CartPole-v1")
+    for change, message in [({"baseline": "value"}, "does not suit"), ({"gama": 1}, "'gamma'")]:
+        with pytest.raises(fastpg.CheckpointError, match=message):
+            fastpg.load(tmp_path / "agent", policy=policy, **change)
+    assert not policy.params.any()
+    with pytest.raises(fastpg.CheckpointError, match="relu"):
+        fastpg.load(tmp_path / "agent", policy=type(policy)("CartPole-v1", activation="relu"))

@@ -13,6 +13,9 @@ from fastpg.envs.registry import BUILT_IN
 STATE_RANGES = {
     "CartPole-v1": ([-2.5, -3, -0.25, -3], [2.5, 3, 0.25, 3]),
     "Pendulum-v1": ([-80, -8], [80, 8]),
+    "Acrobot-v1": ([-3.1, -3.1, -12, -28], [3.1, 3.1, 12, 28]),
+    "MountainCar-v0": ([-1.2, -0.07], [0.6, 0.07]),
+    "MountainCarContinuous-v0": ([-1.2, -0.07], [0.6, 0.07]),
 }
 
 
@@ -47,13 +50,16 @@ def test_initial_states_match_gymnasium(env_id):
     assert stats.ks_2samp(ours, theirs).pvalue.min() > 1e-3
 
 
-@pytest.mark.parametrize("env_id", BUILT_IN)
+@pytest.mark.parametrize("env_id", sorted(BUILT_IN.keys() - {"TabularMDP"}))
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_is_a_gymnasium_environment(env_id):
     env = fastpg.make(env_id)
     check_env(env, skip_render_check=True)
     twin = pickle.loads(pickle.dumps(env))
-    np.testing.assert_array_equal(twin.reset(seed=1)[0], env.reset(seed=1)[0])
+    action = env.action_space.sample()
+    np.testing.assert_array_equal(twin.step(action)[0], env.step(action)[0])
+    with pytest.raises(AttributeError, match="max_steps is fixed"):
+        env.max_steps = 3
 
 
 def test_lqr_reference_figures():

@@ -46,9 +46,10 @@ def by_definition(method, rewards, log_ratios, mask, values, q_values):
 @pytest.mark.parametrize("method", METHODS)
 def test_equals_the_definition_in_every_form(method):
     data = logged_episodes(np.random.default_rng(0), 40)
-    data["mask"][:, 3] = False
+    expected = by_definition(method, **data)
+    data = {name: np.insert(array, 3, 0, axis=1) for name, array in data.items()}  # all padding
     padded = fastpg.off_policy_value(**data, gamma=GAMMA, method=method, seed=0)
-    assert padded.value == pytest.approx(by_definition(method, **data), rel=1e-12)
+    assert padded.value == pytest.approx(expected, rel=1e-12)
 
     options = {"gamma": GAMMA, "method": method.upper(), "seed": 0}
     mask = data.pop("mask").T
@@ -120,3 +121,8 @@ def test_all_weights_zero(method):
 def test_bad_input(change, message):
     with pytest.raises(ValueError, match=message):
         fastpg.off_policy_value(**{"rewards": [1, 2], "log_ratios": [0, 0], "gamma": 1} | change)
+
+
+def test_negligible_weights_are_flagged():
+    result = fastpg.off_policy_value(np.ones((3, 40)), np.full((3, 40), -300), gamma=1, method="is")
+    assert "should average 1" in result.warning

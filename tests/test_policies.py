@@ -126,6 +126,9 @@ def test_weights_are_in_the_observations_own_units():
         (lambda p: p.log_prob(np.zeros((3, 4)), [0, 1]), r"\(3,\).*\(2,\)"),
         (lambda p: setattr(p, "params", np.zeros(3)), r"\(10,\), not \(3,\)"),
         (lambda p: setattr(p, "params", np.full(10, np.inf)), "params must be finite"),
+        (lambda p: setattr(p, "params", p.params.__iadd__(np.nan)), "params must be finite"),
+        (lambda p: fastpg.CategoricalPolicy("Blackjack-v1").act((14, -1, 0)), "from 0 to 10"),
+        (lambda p: fastpg.CategoricalPolicy("Blackjack-v1").act([14, 3]), "not an observation"),
         (lambda p: fastpg.GaussianPolicy("CartPole-v1"), "use CategoricalPolicy"),
         (lambda p: fastpg.GaussianPolicy("LQR", std=0), "std must be positive"),
         (lambda p: fastpg.GaussianPolicy("LQR", hidden=64), "hidden"),
@@ -137,3 +140,11 @@ def test_bad_input(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake(policy)
     assert not policy.params.any()
+
+
+@pytest.mark.parametrize("size", [1e-60, 1e60])
+def test_gradient_weights_beyond_single_precision(size):
+    policy = random_policy("CartPole-v1")
+    batch = fastpg.rollout("CartPole-v1", policy, episodes=2, seed=0)
+    plain, scaled = (fastpg.policy_gradient(policy, batch, k * batch.rewards) for k in (1, size))
+    np.testing.assert_allclose(scaled, size * plain)

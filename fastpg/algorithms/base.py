@@ -20,6 +20,8 @@ from fastpg.runtime.seeds import derive_seeds
 from fastpg.runtime.state import Stateful
 from fastpg.sampling.collector import Collector, evaluate
 
+_LARGEST_PARAMETER = float(np.finfo(np.float32).max)
+
 Report = dict[str, float]  # columns of the history that an update measured
 
 
@@ -108,16 +110,22 @@ class Agent(Stateful, abc.ABC):
         self,
         *,
         episodes: int = 100,
+        steps: int | None = None,
         env: Any = None,
         seed: int | None = None,
         deterministic: bool = False,
     ) -> Array:
-        """One undiscounted return per fresh episode. Nothing that is learnt changes."""
+        """`fastpg.evaluate` on fresh episodes. Nothing that is learnt changes."""
         simulator = self.simulator if env is None or env is self.env else as_simulator(env)
         if simulator.shares_object_with(self.simulator):
             self.collector.drop_open_episodes()
         return evaluate(
-            simulator, self.policy, episodes=episodes, seed=seed, deterministic=deterministic
+            simulator,
+            self.policy,
+            episodes=episodes,
+            steps=steps,
+            seed=seed,
+            deterministic=deterministic,
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -130,15 +138,25 @@ class Agent(Stateful, abc.ABC):
         """Release the environments that the agent made."""
         self.collector.close()
 
-    def move_policy(self, params: Array) -> None:
-        """Adopt new parameters, unless they show that training has diverged."""
-        if not (np.abs(params) < np.finfo(np.float32).max).all():
+    def require_finite(self, params: Array, owner: str = "policy") -> None:
+        if not np.abs(params).max() < _LARGEST_PARAMETER:
             raise DivergenceError(
                 f"{type(self).__name__} diverged after {self.steps:,} steps: an update made the "
-                "policy's parameters non-finite. Lower the step size, or scale the rewards down. "
+                f"{owner}'s parameters non-finite. Lower the step size, or scale the rewards down. "
                 "The last finite policy is kept."
             )
+
+    def move_policy(self, params: Array, batch: Batch | None = None) -> Report:
+        """Adopt new parameters, unless they have diverged. Measures the move on any `batch`."""
+        self.require_finite(params)
+        report = {}
+        if batch is not None:
+            report["kl"] = float(
+                self.policy.compare(self.policy.decisions_in(batch), params)[1].mean()
+            )
+            self.require_finite(np.array(report["kl"]))
         self.policy.params = params
+        return report
 
     def _absorb(self, batch: Batch, began: float) -> None:
         """Learn from a batch if it completes an update's worth. On any error nothing changes."""

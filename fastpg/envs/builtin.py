@@ -7,13 +7,14 @@ from gymnasium import Space
 
 from fastpg.envs.compiled import CompiledEnv
 from fastpg.envs.simulator import Instances
-from fastpg.layouts import Functions
+from fastpg.layouts import LARGEST_UNROLLED, Functions
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.cache import kernel
 
 
 class BuiltInEnv(CompiledEnv):
     resumable = True
+    fixed_names: frozenset[str] = frozenset()  # the parameters, once they are compiled in
 
     def __init__(
         self,
@@ -27,9 +28,15 @@ class BuiltInEnv(CompiledEnv):
     ) -> None:
         super().__init__(name, observation_space, action_space, max_steps)
         self._dynamics, self._params = dynamics, params
-        self._sizes = self.sizes(state_size, params)
+        # Built-ins never ask for the size of large parameters, so those can share one kernel.
+        self._sizes = self.sizes(state_size, min(params.size, LARGEST_UNROLLED + 1))
         self.step_seconds = 4e-9 * state_size
         self._example_block = self.blank_block(params, np.zeros(0))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.fixed_names:
+            raise AttributeError(f"{name} is fixed; use make({self.name!r}, {name}=...)")
+        super().__setattr__(name, value)
 
     def open(self, count: int) -> Instances:
         example = self._example_block

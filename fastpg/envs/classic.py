@@ -47,3 +47,26 @@ def pendulum(
 ) -> BuiltInEnv:
     spaces = _symmetric_box(1, 1, 8), _symmetric_box(2)
     return BuiltInEnv("Pendulum-v1", "pendulum", *spaces, 2, _numbers(g, m, l, dt), max_steps)
+
+
+def acrobot(max_steps: int | None = 500, *, dt: float = 0.2) -> BuiltInEnv:
+    spaces = _symmetric_box(1, 1, 1, 1, 4 * math.pi, 9 * math.pi), Discrete(3)
+    env = BuiltInEnv("Acrobot-v1", "acrobot", *spaces, 4, _numbers(dt), max_steps)
+    env.step_seconds *= 2
+    return env
+
+
+def _hill() -> Box:
+    return Box(np.array([-1.2, -0.07], np.float32), np.array([0.6, 0.07], np.float32))
+
+
+def mountain_car(max_steps: int | None = 200, *, goal_velocity: float = 0.0) -> BuiltInEnv:
+    rest = (_hill(), Discrete(3), 2, _numbers(goal_velocity), max_steps)
+    return BuiltInEnv("MountainCar-v0", "mountain_car", *rest)
+
+
+def mountain_car_continuous(
+    max_steps: int | None = 999, *, goal_velocity: float = 0.0
+) -> BuiltInEnv:
+    rest = (_hill(), _symmetric_box(1), 2, _numbers(goal_velocity), max_steps)
+    return BuiltInEnv("MountainCarContinuous-v0", "mountain_car_continuous", *rest)

@@ -14,6 +14,10 @@ from fastpg.runtime.arrays import Array, finite_array
 from fastpg.runtime.checks import whole_number
 
 
+def time_limit(max_steps: Any) -> int | None:
+    return None if max_steps in (None, np.inf) else whole_number("max_steps", max_steps)
+
+
 class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
     """Rollouts step instances of their own; `reset` and `step` drive one more, for hand use."""
 
@@ -29,7 +33,7 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
         super().__init__(observation_space, action_space)
         self.name = name
         self.observation_space, self.action_space = observation_space, action_space
-        self.max_steps = None if max_steps is None else whole_number("max_steps", max_steps)
+        self.max_steps = time_limit(max_steps)
         self.metadata = {"render_modes": []}
         self._own: tuple[Instances, Block] | None = None
         self._elapsed = 0
@@ -40,7 +44,15 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
     __str__ = __repr__
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_own": None}  # function pointers mean nothing in another process
+        # Function pointers mean nothing in another process.
+        kept = self._own[1]._replace(context=None) if self._own and self.resumable else None
+        return self.__dict__ | {"_own": kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if block := state["_own"]:
+            instances = self.open(1)
+            self._own = instances, block._replace(context=instances.functions.context)
 
     @property
     def state(self) -> Array:
@@ -49,11 +61,15 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
 
     @state.setter
     def state(self, state: Any) -> None:
-        self.state[:] = finite_array("state", state, self.state.shape)
+        values = finite_array("state", np.ravel(state), self.state.shape)
+        self.check_states(values[None])
+        self.state[:] = values
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        if options:
+            raise ValueError(f"{self.name} takes no reset options; assign to its state instead")
         super().reset(seed=seed)
         if self._own is None:
             instances = self.open(1)
@@ -65,6 +81,7 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         instances, block = self._running()
+        self.check_states(block.states)
         block.actions[:] = self.action_format.rows(action, ())
         block.truncated[0] = False
         observation, info = self._call(instances.functions.step)
@@ -92,11 +109,11 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
             truncated=np.zeros(1, np.bool_),
         )
 
-    def sizes(self, state_size: int, params: Array) -> Sizes:
+    def sizes(self, state_size: int, param_count: int) -> Sizes:
         bare_integer = self.action_format.discrete and not self.action_format.shape
         action_size = 0 if bare_integer else self.action_format.size
         return Sizes(
-            state_size, params.size, self.observation_format.size, action_size, self.mask_size
+            state_size, param_count, self.observation_format.size, action_size, self.mask_size
         )
 
     def _running(self) -> tuple[Instances, Block]:

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from fastpg.envs.builtin import BuiltInEnv
+from fastpg.envs.solvable import Solvable
 from fastpg.layouts import MAX_LQR_SIZE
 from fastpg.runtime.arrays import Array, finite_array
 from fastpg.runtime.checks import non_negative, whole_number
@@ -20,11 +21,21 @@ def _cost_matrix(name: str, value: Any, size: int) -> Array:
     return np.asarray((matrix + matrix.T) / 2)
 
 
-class LQR(BuiltInEnv):
+def _quadratic(terms: Array, states: Array, times: Array) -> Array:
+    """z'M[t]z for z = (state, 1)."""
+    z, result = np.append(states, np.ones((*times.shape, 1)), -1), np.zeros(times.shape)
+    for time in np.unique(times):
+        now = times == time
+        result[now] = (z[now] @ terms[time] * z[now]).sum(-1)
+    return result
+
+
+class LQR(BuiltInEnv, Solvable):
     """x' = Ax + Bu + noise, at a cost of x'Qx + u'Ru a step and x'Px after `horizon` steps.
 
     A number for Q, R or P stands for that multiple of the identity. P defaults to the solution of
-    the Riccati equation, which makes the constant `optimal_gain` exactly optimal.
+    the Riccati equation, which makes the constant `optimal_gain` exactly optimal. `shift` is
+    added to every reward.
     """
 
     def __init__(
@@ -39,6 +50,7 @@ class LQR(BuiltInEnv):
         horizon: int = 20,
         initial_std: float = 1.0,
         noise_std: float = 0.05,
+        shift: float = 0.0,
     ) -> None:
         self.A, self.B = np.atleast_2d(finite_array("A", A), finite_array("B", B))
         n, m = len(self.A), self.B.shape[-1]
@@ -50,9 +62,10 @@ class LQR(BuiltInEnv):
         self.horizon = whole_number("horizon", horizon)
         self.initial_std = non_negative("initial_std", initial_std)
         self.noise_std = non_negative("noise_std", noise_std)
+        self.shift = float(finite_array("shift", shift, ()))
 
         matrices = (self.A, self.B, self.Q, self.R, self.P)
-        scalars = (self.horizon, self.initial_std, self.noise_std)
+        scalars = (self.horizon, self.initial_std, self.noise_std, self.shift)
         params = np.concatenate([scalars, *matrices], axis=None)
         for matrix in matrices:
             matrix.flags.writeable = False
@@ -78,15 +91,16 @@ class LQR(BuiltInEnv):
         pushed = self.B.T @ self._riccati()
         return -np.linalg.solve(self.R + pushed @ self.B, pushed @ self.A)
 
-    def value_terms(self, gain: Any, bias: Any, std: Any, gamma: float = 1.0) -> Array:
-        """Matrices M with v(x, t) = z'M[t]z for z = (x, 1), when u ~ N(gain x + bias, std^2)."""
-        n, m = self.B.shape
-        law = np.column_stack([np.broadcast_to(gain, (m, n)), np.broadcast_to(bias, m)])
-        variance = np.diag(np.broadcast_to(np.square(std), m))
+    def _value_terms(self, policy: Any, gamma: float) -> Array:
+        """Matrices M with v(x, t) = z'M[t]z for z = (x, 1), under a linear Gaussian policy."""
+        if not self.can_solve(policy):
+            raise ValueError("only a linear GaussianPolicy can be evaluated exactly on an LQR")
+        n = len(self.A)
+        law, variance = np.column_stack([policy.weights, policy.bias]), np.diag(policy.std**2)
         motion, cost = np.eye(n + 1), law.T @ self.R @ law
         motion[:n] = self.A @ np.eye(n, n + 1) + self.B @ law
         cost[:n, :n] += self.Q
-        cost[n, n] += np.trace(self.R @ variance)
+        cost[n, n] += np.trace(self.R @ variance) - self.shift
         spread = self.B @ variance @ self.B.T + self.noise_std**2 * np.eye(n)
 
         terms = np.zeros((self.horizon + 1, n + 1, n + 1))
@@ -98,7 +112,31 @@ class LQR(BuiltInEnv):
             future = gamma * terms[t]
         return terms
 
+    def can_solve(self, policy: Any) -> bool:
+        return bool(policy.is_linear)
+
+    def values(self, policy: Any, gamma: float, observations: Array, times: Array) -> Array:
+        return _quadratic(self._value_terms(policy, gamma), observations, times)
+
+    def q_values(
+        self, policy: Any, gamma: float, observations: Array, actions: Array, times: Array
+    ) -> Array:
+        futures = gamma * self._value_terms(policy, gamma)[1:]
+        futures[-1, :-1, :-1] = -self.P
+        futures[:, -1, -1] += self.noise_std**2 * np.trace(futures[:, :-1, :-1], axis1=1, axis2=2)
+        cost = (observations @ self.Q * observations).sum(-1) + (actions @ self.R * actions).sum(-1)
+        mean = observations @ self.A.T + actions @ self.B.T
+        return np.asarray(self.shift - cost + _quadratic(futures, mean, times))
+
     def expected_return(self, policy: Any, gamma: float = 1.0) -> float:
-        """The exact expected return of a linear `GaussianPolicy`."""
-        start = self.value_terms(policy.weights, policy.bias, policy.std, gamma)[0]
+        if (self.max_steps or self.horizon) < self.horizon:
+            raise ValueError("the exact return needs max_steps to be no less than the horizon")
+        start = self._value_terms(policy, gamma)[0]
         return float(self.initial_std**2 * np.trace(start[:-1, :-1]) + start[-1, -1])
+
+
+def moving_particle(max_steps: int | None = None, *, shift: float = 0.0, horizon: int = 20) -> LQR:
+    """A particle on a line, moved by a fifth of the action. It is paid `shift` - x^2 a step."""
+    env = LQR(max_steps, A=1, B=0.2, Q=1, R=0, P=0, horizon=horizon, shift=shift)
+    env.name = "MovingParticle"
+    return env

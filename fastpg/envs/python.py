@@ -23,7 +23,7 @@ class GymnasiumSimulator(Simulator):
         if create is None:
             self.borrowed, self.fixed_count = env.unwrapped, 1
         self._idle, self._create = [env], create
-        self._limited = bool(env.spec and env.spec.max_episode_steps)
+        self._limited = env.has_wrapper_attr("_max_episode_steps")
 
     @property
     def has_time_limit(self) -> bool:
@@ -56,12 +56,7 @@ class PythonInstances(Instances):
         return error or super().failure(instance)
 
     def record(self, observation: Any, mask: Any, rows: Array, masks: Array, row: int) -> None:
-        flat = np.asarray(self._observations.flatten(observation))
-        if flat.size != self._observations.size:
-            raise ValueError(
-                f"an observation of shape {flat.shape} is not in {self._observations.space}"
-            )
-        rows[row] = flat.ravel()
+        rows[row] = self._observations.flatten(observation).ravel()
         if mask is not None and self._actions.discrete:
             masks[row] = self._actions.mask_rows(mask, ())
             self.gave_masks = True

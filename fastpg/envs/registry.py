@@ -8,46 +8,66 @@ from typing import Any
 
 import gymnasium
 
-from fastpg.envs import classic
+from fastpg.envs import classic, tabular
 from fastpg.envs.builtin import BuiltInEnv
-from fastpg.envs.lqr import LQR
+from fastpg.envs.compiled import time_limit
+from fastpg.envs.lqr import LQR, moving_particle
 from fastpg.envs.python import GymnasiumSimulator
 from fastpg.envs.simulator import Simulator
 from fastpg.runtime.arrays import as_array
-from fastpg.runtime.checks import choice, whole_number
+from fastpg.runtime.checks import choice
 
 BUILT_IN: dict[str, Callable[..., BuiltInEnv]] = {
     "CartPole-v1": classic.cartpole,
     "Pendulum-v1": classic.pendulum,
+    "Acrobot-v1": classic.acrobot,
+    "MountainCar-v0": classic.mountain_car,
+    "MountainCarContinuous-v0": classic.mountain_car_continuous,
+    "FrozenLake-v1": tabular.frozen_lake("FrozenLake-v1"),
+    "FrozenLake8x8-v1": tabular.frozen_lake("FrozenLake8x8-v1"),
+    "CliffWalking-v1": tabular.cliff_walking,
+    "TabularMDP": tabular.from_arrays,
     "LQR": LQR,
+    "MovingParticle": moving_particle,
 }
 
 
-def make(env_id: str, *, max_steps: int | None = None, **params: Any) -> Any:
+def make(env_id: str, *, max_steps: float | None = None, **params: Any) -> Any:
     """The compiled environment with this id, or Gymnasium's if there is none.
 
-    `max_steps` replaces the environment's own time limit. Parameters that only Gymnasium's
+    `max_steps` replaces the environment's own time limit, and `math.inf` removes it.
+    Parameters that only Gymnasium's
     version has, such as `render_mode`, select that version.
     """
     name = _known_id(env_id)
-    if max_steps is not None:
-        max_steps = whole_number("max_steps", max_steps)
     if name in BUILT_IN:
         accepted = inspect.signature(BUILT_IN[name]).parameters
         unknown = [key for key in params if key not in accepted]
         if not unknown:
             arguments = params if max_steps is None else params | {"max_steps": max_steps}
             env = BUILT_IN[name](**arguments)
-            plain = {k: v if v is None else as_array(k, v).copy() for k, v in arguments.items()}
-            env.recipe = {"env_id": name} | {k: v if v is None else v[()] for k, v in plain.items()}
+            env.recipe = {"env_id": name} | {k: _storable(v) for k, v in arguments.items()}
+            env.fixed_names = frozenset(accepted)
             return env
         if name not in gymnasium.registry:
             choice(f"{name} parameter", unknown[0], accepted)
             raise ValueError(f"unknown {name} parameter {unknown[0]!r}; use {', '.join(accepted)}")
+    limit = None if max_steps is None else time_limit(max_steps) or -1  # Gymnasium's "none"
     try:
-        return gymnasium.make(name, max_episode_steps=max_steps, **params)
+        return gymnasium.make(name, max_episode_steps=limit, **params)
     except gymnasium.error.Error as error:
         raise ValueError(f"cannot make {name!r}: {error}") from error
+
+
+def _storable(value: Any) -> Any:
+    """A copy of a parameter, in a type that a checkpoint can hold."""
+    if isinstance(value, list | tuple):
+        return [_storable(entry) for entry in value]
+    return (
+        value
+        if value is None or isinstance(value, str)
+        else as_array("a parameter", value).copy()[()]
+    )
 
 
 def _known_id(env_id: str) -> str:

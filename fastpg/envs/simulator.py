@@ -52,6 +52,9 @@ class Simulator(abc.ABC):
     def has_time_limit(self) -> bool:
         return self.max_steps is not None
 
+    def check_states(self, states: Array) -> None:  # noqa: B027
+        """Refuse state vectors from outside that the dynamics could not safely step from."""
+
     def shares_object_with(self, other: "Simulator") -> bool:
         """Whether stepping one disturbs the other's episodes."""
         return self.borrowed is not None and self.borrowed is other.borrowed

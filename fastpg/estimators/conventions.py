@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.estimators.layout import layout_of
+from fastpg.estimators.layout import layout_of, result_type
 from fastpg.runtime.arrays import Array, as_array, like
 
 
@@ -68,7 +68,7 @@ def _keywords(
     values: Any, terminated: Any, truncated: Any, last_value: Any, axis: int
 ) -> dict[str, Array]:
     array, last = as_array("values", values), as_array("last_value", last_value)
-    real = array.astype(array.dtype if array.dtype.kind == "f" else np.float64, copy=False)
+    real = array.astype(result_type(array), copy=False)
     return {
         "terminated": _shaped_like(array, "terminated", _flags("terminated", terminated)),
         "truncated": _shaped_like(array, "truncated", _flags("truncated", truncated)),

@@ -25,12 +25,13 @@ _LANES = 16
 
 
 class OffPolicyValue(NamedTuple):
-    """`ess` and `max_weight_share` describe the episodes' whole-trajectory weights."""
+    """The last three describe the episodes' whole-trajectory weights."""
 
     value: float
     interval: tuple[float, float]
     ess: float
     max_weight_share: float
+    mean_weight: float
 
     @property
     def warning(self) -> str | None:
@@ -39,6 +40,8 @@ class OffPolicyValue(NamedTuple):
             return f"the weights amount to only {self.ess:.1f} episodes"
         if self.max_weight_share > LARGEST_SHARE:
             return f"one episode carries {self.max_weight_share:.0%} of the weight"
+        if not 0.5 <= self.mean_weight <= 2:
+            return f"the weights average {self.mean_weight:.2g}, where they should average 1"
         return None
 
 
@@ -84,7 +87,7 @@ def off_policy_value(
     if "values" in steps:
         later = np.where(np.roll(time, -1) > 0, np.roll(steps["values"], -1), 0)
         payoffs = payoffs - steps["q_values"] + gamma * later
-        openings[lengths > 0] = steps["values"][time == 0]
+        openings = steps["values"][time == 0]
     payoffs = payoffs * (gamma ** np.arange(lengths.max()))[time]
 
     if method in ("wpdis", "wdr"):
@@ -101,7 +104,9 @@ def off_policy_value(
 
     value, resampled = _bootstrap(stages, key)
     low, high = np.nanquantile(resampled, [(1 - confidence) / 2, (1 + confidence) / 2])
-    return OffPolicyValue(value, (float(low), float(high)), ess, share)
+    with np.errstate(over="ignore"):
+        mean_weight = float(np.exp(final_log_weights).mean())
+    return OffPolicyValue(value, (float(low), float(high)), ess, share, mean_weight)
 
 
 def _end_to_end(
@@ -112,17 +117,18 @@ def _end_to_end(
     layout = layout_of("rewards", arrays["rewards"], axis)
     layout.live_counts(layout.flags("mask", mask))  # checks the mask
     live = np.ones(layout.shape, np.bool_) if mask is None else as_array("mask", mask) != 0
-    live = np.moveaxis(live, axis, -1)
+    live = np.moveaxis(live, layout.axis, -1)
     if lengths is None:
         lengths = live.sum(axis=-1).ravel()
     else:
         lengths = np.diff(np.append(0, live.cumsum())[episode_bounds(lengths, layout.shape)])
+    lengths = lengths[lengths > 0]  # a row of nothing but padding is no episode
     if not len(lengths):
         raise ValueError("there are no episodes")
     steps = {}
     for name, array in arrays.items():
         layout.stored(name, array)
-        steps[name] = np.moveaxis(array, axis, -1)[live].astype(np.float64, copy=False)
+        steps[name] = np.moveaxis(array, layout.axis, -1)[live].astype(np.float64, copy=False)
         checked = np.maximum(steps[name], 0) if name == "log_ratios" else steps[name]
         require_finite(f"the unmasked {name}", checked)
     return steps, lengths

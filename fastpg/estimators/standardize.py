@@ -24,15 +24,18 @@ def normalize_advantages(advantages: Any, *, mask: Any = None, axis: int | None 
     groups = layout_of("advantages", series.values.reshape(-1), 0) if axis is None else layout
 
     counts = np.maximum(groups.live_counts(series.mask), 1)
-    mean = np.zeros(groups.slabs * groups.inner)
+    centre, scale = np.zeros(groups.slabs * groups.inner), np.ones(groups.slabs * groups.inner)
+
+    def mean(kind: str) -> Any:
+        current = series._replace(last_value=centre, counts=scale)
+        return groups.totals("deviation_sums", current, kind) / counts
+
     with np.errstate(invalid="ignore"):  # NaN in, NaN out
-        for _ in range(2):  # the second round removes the first's rounding, so equal values cancel
-            mean = (
-                mean
-                + groups.totals("deviation_sums", series._replace(last_value=mean), False) / counts
-            )
-        series = series._replace(last_value=mean)
-        spread = np.sqrt(groups.totals("deviation_sums", series, True) / counts)
-    scale = 1 / np.where(spread == 0, 1, spread)
-    groups.sweep("standardized", series._replace(counts=scale, outputs=(out,)))
+        centre += mean("signed")
+        centre += mean("signed")  # removes the first round's rounding, so equal values cancel
+        if series.values.dtype == np.float64:  # whose squares could leave the range
+            scale /= np.maximum(mean("absolute"), 1e-300)
+        spread = np.sqrt(mean("squared"))
+        scale /= np.where(spread == 0, 1, spread)
+    groups.sweep("standardized", series._replace(last_value=centre, counts=scale, outputs=(out,)))
     return like(advantages, layout.restored(out))

@@ -81,6 +81,35 @@ def log_probs(
     return 0
 
 
+def compare(
+    task: Task,
+    model: Any,
+    head: Any,
+    new_model: Any,
+    new_head: Any,
+    scratch: Scratch,
+    new_scratch: Scratch,
+    taken: Decisions,
+    rows: int,
+    new_log_probs: Pointer,
+    divergences: Pointer,
+) -> int:
+    work, new_work = workspace(scratch, task), workspace(new_scratch, task)
+    start, stop = rows_for(task, rows)
+    for row in range(start, stop, BLOCK):
+        count, block = min(BLOCK, stop - row), from_row(taken, row, model, head)
+        for parts in ((model, head, work), (new_model, new_head, new_work)):
+            predict(parts[0], parts[1], parts[2], block, count, False)
+        recall_actions(head, new_work, block.actions, count)
+        for column in range(0, count, LANES):
+            inside, at = first_lanes(count - column), row + column
+            store(new_log_probs + at, policy.log_prob(new_head, new_work, column), inside)
+            store(
+                divergences + at, policy.divergence(head, work, new_head, new_work, column), inside
+            )
+    return 0
+
+
 def gradients(
     task: Task,
     model: Any,
@@ -88,13 +117,17 @@ def gradients(
     scratch: Scratch,
     taken: Decisions,
     weights: Pointer,
+    direction: Pointer | None,
     bounds: Pointer,
     segments: int,
     size: int,
     partials: Pointer,
     out: Pointer,
 ) -> int:
-    """Add to row i of `out` the weighted scores of the samples from bounds[i] to bounds[i + 1]."""
+    """Add to row i of `out` the weighted scores of the samples from bounds[i] to bounds[i + 1].
+
+    With a `direction`, add their weighted Fisher matrices times that instead.
+    """
     work, partial = workspace(scratch, task), partials + task.worker * (size + BLOCK)
     first_segment, stop_segment = share(task, segments)
     for segment in range(first_segment, stop_segment):
@@ -105,10 +138,18 @@ def gradients(
             for row in range(start, stop, BLOCK):
                 count, block = min(BLOCK, stop - row), from_row(taken, row, model, head)
                 predict(model, head, work, block, count, True)
-                recall_actions(head, work, block.actions, count)
+                if direction is None:
+                    recall_actions(head, work, block.actions, count)
+                else:
+                    policy.tangent(model, work, count, direction)
                 for column in range(0, count, LANES):
-                    weight = load(weights + (row + column), first_lanes(count - column))
-                    policy.score(head, work, column, convert(weight, partial), partial)
+                    weight = convert(
+                        load(weights + (row + column), first_lanes(count - column)), partial
+                    )
+                    if direction is None:
+                        policy.score(head, work, column, weight, partial)
+                    else:
+                        policy.metric(head, work, column, weight, direction, partial)
                 backward(model, work, count, partial)
             for index in range(size):
                 out[segment * size + index] += partial[index]

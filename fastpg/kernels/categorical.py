@@ -3,8 +3,16 @@
 from fastpg.kernels.streams import draw, uniform32
 from fastpg.layouts import BLOCK, Categorical, Workspace
 from fastpg.simd.elementary import exp, log
+from fastpg.simd.inlining import inline
 from fastpg.simd.lanes import LANES, Lanes, broadcast, convert, load, maximum, store, where
 from fastpg.simd.values import Pointer
+
+
+@inline
+def _expected(work: Workspace, at: int, value: Lanes) -> Lanes:
+    """An option's share of an expectation: none if it is impossible, whatever its value."""
+    probability = load(work.probabilities + at)
+    return where(probability == 0, 0, probability * value)
 
 
 def normalize(head: Categorical, work: Workspace, count: int) -> None:
@@ -64,6 +72,44 @@ def score(head: Categorical, work: Workspace, column: int, weight: Lanes, _: Poi
             taken = where(action == option, weight, 0)
             store(work.delta + at, taken - weight * load(work.probabilities + at))
             at += BLOCK
+
+
+def add_entropy_slope(
+    head: Categorical, work: Workspace, column: int, weight: Lanes, _: Pointer
+) -> None:
+    start = column
+    for dimension in range(head.size):
+        stop, entropy = start + head.choices[dimension] * BLOCK, broadcast(0, work.outputs)
+        for at in range(start, stop, BLOCK):
+            entropy -= _expected(work, at, load(work.outputs + at))
+        for at in range(start, stop, BLOCK):
+            slope = _expected(work, at, load(work.outputs + at) + entropy)
+            store(work.delta + at, load(work.delta + at) - weight * slope)
+        start = stop
+
+
+def metric(
+    head: Categorical, work: Workspace, column: int, weight: Lanes, direction: Pointer, _: Pointer
+) -> None:
+    start = column
+    for dimension in range(head.size):
+        stop, mean = start + head.choices[dimension] * BLOCK, broadcast(0, work.outputs)
+        for at in range(start, stop, BLOCK):
+            mean += _expected(work, at, load(work.delta + at))
+        for at in range(start, stop, BLOCK):
+            store(work.delta + at, weight * _expected(work, at, load(work.delta + at) - mean))
+        start = stop
+
+
+def divergence(
+    head: Categorical, work: Workspace, _: Categorical, other: Workspace, column: int
+) -> Lanes:
+    total, at = broadcast(0, work.outputs), column
+    for dimension in range(head.size):
+        for _option in range(head.choices[dimension]):
+            total += _expected(work, at, load(work.outputs + at) - load(other.outputs + at))
+            at += BLOCK
+    return total
 
 
 def applied(head: Categorical, dimension: int, action: Lanes) -> Lanes:

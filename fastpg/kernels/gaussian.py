@@ -56,5 +56,36 @@ def score(head: Gaussian, work: Workspace, column: int, weight: Lanes, gradient:
             gradient[head.learnt_at + dimension] += lane_sum(weight * (z * z - 1))
 
 
+def add_entropy_slope(
+    head: Gaussian, work: Workspace, column: int, weight: Lanes, gradient: Pointer
+) -> None:
+    if head.learnt_at >= 0:
+        for dimension in range(head.size):
+            gradient[head.learnt_at + dimension] += lane_sum(weight)
+
+
+def metric(
+    head: Gaussian, work: Workspace, column: int, weight: Lanes, direction: Pointer, out: Pointer
+) -> None:
+    for dimension in range(head.size):
+        rates, std = work.delta + (dimension * BLOCK + column), work.probabilities[dimension]
+        store(rates, weight * load(rates) * (1 / (std * std)))
+        if head.learnt_at >= 0:
+            at = head.learnt_at + dimension
+            out[at] += 2 * direction[at] * lane_sum(weight)
+
+
+def divergence(
+    head: Gaussian, work: Workspace, other_head: Gaussian, other: Workspace, column: int
+) -> Lanes:
+    total = broadcast(0, work.outputs)
+    for dimension in range(head.size):
+        at, precision = dimension * BLOCK + column, 1 / other.probabilities[dimension]
+        gap = (load(work.outputs + at) - load(other.outputs + at)) * precision
+        narrowing = np.float64(head.log_std[dimension]) - other_head.log_std[dimension]
+        total += 0.5 * gap * gap + (0.5 * (exp(2 * narrowing) - 1) - narrowing)
+    return total
+
+
 def applied(head: Gaussian, dimension: int, action: Lanes) -> Lanes:
     return clip(action, head.low[dimension], head.high[dimension])

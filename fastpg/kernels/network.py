@@ -1,4 +1,4 @@
-"""Forward and backward passes of a network over one block of samples.
+"""Forward, backward and tangent passes of a network over one block of samples.
 
 Each layer's inputs end with a row of ones, so a bias and its gradient need no code of their own.
 """
@@ -9,18 +9,34 @@ from fastpg.kernels.matrix import Product, multiply, transpose
 from fastpg.kernels.workspace import padded
 from fastpg.layouts import BLOCK, TANH, Network, Workspace
 from fastpg.simd.elementary import tanh
-from fastpg.simd.inlining import inline, jit
-from fastpg.simd.lanes import LANES, Lanes, clip, load, maximum, multiply_add, store, where
+from fastpg.simd.inlining import jit, spliced
+from fastpg.simd.lanes import LANES, clip, load, maximum, multiply_add, store, where
 from fastpg.simd.values import Pointer
 
 # With no more samples than this, lanes are better spent on units than on samples.
 FEW_SAMPLES = 8
 
 
-@inline
-def _slope(activation: int, activated: Lanes) -> Lanes:
-    rectified = where(activated > 0, 1, activated * 0)
-    return where(activation == TANH, multiply_add(-activated, activated, 1), rectified)
+@spliced
+def _through_activation(
+    activation: int, rates: Pointer, activated: Pointer, units: int, columns: int
+) -> None:
+    """Multiply by the activation's slope."""
+    for unit in range(units):
+        for at in range(unit * BLOCK, unit * BLOCK + columns, LANES):
+            rate, level = load(rates + at), load(activated + at)
+            if activation == TANH:
+                store(rates + at, rate * multiply_add(-level, level, 1))
+            else:
+                store(rates + at, where(level > 0, rate, 0))
+
+
+@spliced
+def _look_up(out: Pointer, table: Pointer, states: Pointer, columns: int, units: int) -> None:
+    for sample in range(columns):
+        entry = table + np.int64(states[sample]) * units
+        for unit in range(units):
+            out[unit * BLOCK + sample] = entry[unit]
 
 
 @jit
@@ -56,10 +72,7 @@ def forward(network: Network, work: Workspace, observations: Pointer, count: int
         rows, width = (count, fan_out) if by_sample else (fan_out, columns)
 
         if layer == 0 and network.table:
-            for sample in range(columns):
-                entry = weights + np.int64(inputs[sample]) * fan_out
-                for unit in range(fan_out):
-                    out[unit * BLOCK + sample] = entry[unit]
+            _look_up(out, weights, inputs, columns, fan_out)
         else:
             if by_sample:
                 factors = inputs, sample_stride, unit_stride, weights, fan_out
@@ -110,10 +123,27 @@ def backward(network: Network, work: Workspace, count: int, gradient: Pointer) -
         if layer:
             factors = network.params + offset, fan_out, 1, delta, BLOCK
             multiply(Product(spare, BLOCK, *factors, fan_in - 1, columns, fan_out, False))
-            for unit in range(fan_in - 1):
-                for at in range(unit * BLOCK, unit * BLOCK + columns, LANES):
-                    store(
-                        spare + at, load(spare + at) * _slope(network.activation, load(inputs + at))
-                    )
+            _through_activation(network.activation, spare, inputs, fan_in - 1, columns)
             delta, spare = spare, delta
+    return 0
+
+
+def tangent(network: Network, work: Workspace, count: int, direction: Pointer) -> int:
+    """Set `work.delta` to the rate at which the outputs change as the parameters move that way."""
+    columns, inputs, hidden, offset = padded(count), work.inputs, work.hidden, 0
+    out, previous = (work.delta, work.spare) if network.layers % 2 else (work.spare, work.delta)
+    for layer in range(network.layers):
+        fan_in, fan_out = network.shapes[2 * layer], network.shapes[2 * layer + 1]
+        if layer == 0 and network.table:
+            _look_up(out, direction, inputs, columns, fan_out)
+        else:
+            factors = direction + offset, 1, fan_out, inputs, BLOCK
+            multiply(Product(out, BLOCK, *factors, fan_out, columns, fan_in, False))
+        if layer:
+            factors = network.params + offset, 1, fan_out, previous, BLOCK
+            multiply(Product(out, BLOCK, *factors, fan_out, columns, fan_in - 1, True))
+        if layer < network.layers - 1:
+            _through_activation(network.activation, out, hidden, fan_out, columns)
+        inputs, hidden, offset = hidden, hidden + (fan_out + 1) * BLOCK, offset + fan_in * fan_out
+        out, previous = previous, out
     return 0

@@ -1,11 +1,14 @@
 """A policy on one block of samples: a model computes outputs, and a head reads them as actions.
 
-Head functions work on the vector of samples that starts at `column`:
+Head functions work on the vector of samples that starts at `column`. Those that set `work.delta`
+also add to a gradient the part that belongs to the head's own parameters.
 
-    choose     samples into `work.actions`, and returns the advanced random streams
-    log_prob   of `work.actions`
-    score      sets `work.delta` to weight * d log_prob / d outputs, and adds the part that
-               belongs to the head's own parameters to the gradient
+    choose              samples into `work.actions`, and returns the advanced random streams
+    log_prob            of `work.actions`
+    score               sets `work.delta` to weight * d log_prob / d outputs
+    add_entropy_slope   adds weight * d entropy / d outputs to it
+    metric              multiplies it by weight * the Fisher matrix of the outputs
+    divergence          KL(this distribution || the other workspace's)
 """
 
 from typing import Any
@@ -36,6 +39,9 @@ def _head_function(name: str) -> Any:
 normalize, choose, log_prob, score, applied = map(
     _head_function, ("normalize", "choose", "log_prob", "score", "applied")
 )
+add_entropy_slope, metric, divergence = map(
+    _head_function, ("add_entropy_slope", "metric", "divergence")
+)
 
 
 @inline
@@ -46,6 +52,11 @@ def forward(model: Any, work: Workspace, observations: Pointer, count: Any, keep
 @inline
 def backward(model: Any, work: Workspace, count: Any, gradient: Pointer) -> None:
     call_with_struct(model.backward, (model, work, count, gradient))
+
+
+@inline
+def tangent(model: Any, work: Workspace, count: Any, direction: Pointer) -> None:
+    call_with_struct(model.tangent, (model, work, count, direction))
 
 
 @inline

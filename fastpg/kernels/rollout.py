@@ -32,7 +32,7 @@ from fastpg.simd.lanes import (
     lowest_bit,
     store,
 )
-from fastpg.simd.native import call_with_struct, cancelled, copy, fetch_add
+from fastpg.simd.native import call_with_struct, cancelled, copy, copy_short, fetch_add
 from fastpg.simd.values import Pointer
 
 
@@ -122,13 +122,6 @@ def _log_ending(
     endings.lengths[ending] = fleet.lengths[instance]
     final = fleet.current.observations + instance * features
     copy(endings.observations + ending * features, final, features)
-
-
-@jit
-def _copy_short(target: Pointer, source: Pointer, count: int) -> None:
-    for start in range(0, count, 4):
-        inside = first_lanes(count - start, 4)
-        store(target + start, load(source + start, inside), inside)
 
 
 @inline
@@ -280,8 +273,8 @@ def regroup(
         at = offsets[packed.episodes[row]] + packed.times[row]
         source = from_row(packed.decisions, row, model, head)
         target = from_row(out.decisions, at, model, head)
-        _copy_short(target.observations, source.observations, model.inputs)
-        _copy_short(target.actions, source.actions, head.size)
+        copy_short(target.observations, source.observations, model.inputs)
+        copy_short(target.actions, source.actions, head.size)
         if source.mask_size:
             copy(target.masks, source.masks, source.mask_size)
         out.log_probs[at], out.rewards[at] = packed.log_probs[row], packed.rewards[row]

@@ -1,7 +1,9 @@
 """Sums over the rows of a matrix."""
 
+from fastpg.kernels.matrix import Product, multiply
 from fastpg.layouts import SCAN_WIDTH, Task
 from fastpg.simd.lanes import convert, first_lanes, load, multiply_add, store
+from fastpg.simd.native import cancelled
 from fastpg.simd.values import Pointer
 
 
@@ -19,4 +21,16 @@ def centred_sums(
                 total, squares = total + deviation, multiply_add(deviation, deviation, squares)
             store(sums + column, total, inside)
             store(sums + (columns + column), squares, inside)
+    return 0
+
+
+def cross_products(
+    task: Task, left: Pointer, right: Pointer, rows: int, height: int, width: int, out: Pointer
+) -> int:
+    """Add left.T @ right to `out`."""
+    for start in range(0, rows, 128):
+        if cancelled(task):
+            break
+        factors = left + start * height, 1, height, right + start * width, width
+        multiply(Product(out, width, *factors, height, width, min(128, rows - start), True))
     return 0

@@ -32,6 +32,8 @@ def _foreign_array(name: str, value: Any) -> Any:
         return value.numpy(force=True)
     if _is_instance(value, "numpy.ma", "MaskedArray") and value.mask.any():
         raise ValueError(f"{name} has masked entries; pass its data, and say which count in `mask`")
+    if isinstance(value, list | tuple) and value and _is_instance(value[0], "torch", "Tensor"):
+        value = [_foreign_array(name, entry) for entry in value]
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -44,6 +46,10 @@ def as_writable(name: str, value: Any) -> Array:
         value = value.detach().numpy()
     if not isinstance(value, np.ndarray) or not value.flags.writeable:
         raise ValueError(f"{name} must be a writable float32 or float64 array or CPU tensor")
+    if value.size and any(
+        length > 1 and not stride for length, stride in zip(value.shape, value.strides, strict=True)
+    ):
+        raise ValueError(f"{name} is a broadcast view, whose elements share memory")
     return value
 
 

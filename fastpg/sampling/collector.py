@@ -68,6 +68,16 @@ class Collector:
         """One undiscounted return per episode, keeping none of the steps."""
         return self._run_episodes(policy, episodes, deterministic=deterministic).returns
 
+    def reward_rates(self, policy: Policy, *, steps: int, deterministic: bool = False) -> Array:
+        """Each environment's mean reward over its next `steps` steps, keeping none of them."""
+        steps, count = whole_number("steps", steps), self.num_envs or 1
+        chunk, totals = max(_PACKED_TAPE_BYTES // (16 * count), 1), np.zeros(count)
+        for done in range(0, steps, chunk):
+            totals += self._collect_steps(
+                policy, min(chunk, steps - done), deterministic
+            ).rewards.sum(0)
+        return totals / steps
+
     def drop_open_episodes(self) -> None:
         if self.fleet is not None:
             self.first_episode += int(self.fleet.episodes.max()) + 1
@@ -105,6 +115,7 @@ class Collector:
         self.simulator.observation_format.rows(
             self.simulator.observation_format.present(fleet.current.observations, (count,))
         )
+        self.simulator.check_states(fleet.states)
         self.fleet = fleet
 
     def instances(self, count: int) -> Instances:
@@ -124,7 +135,7 @@ class Collector:
             raise ValueError(f"policy must be a fastpg policy, not {policy!r}")
         policy.require_fit(self.simulator)
 
-    def _collect_steps(self, policy: Policy, steps: int) -> Batch:
+    def _collect_steps(self, policy: Policy, steps: int, deterministic: bool = False) -> Batch:
         self.require_fit(policy)
         simulator, count = self.simulator, self.num_envs or 1
         require_memory(
@@ -135,9 +146,9 @@ class Collector:
         started = self.fleet is not None
         fleet = self.fleet = self.fleet or new_fleet(simulator, instances, count)
         place = (simulator, instances, fleet, policy, self.keys, self.first_episode)
-        run = Run(*place, steps=steps, started=started)
+        run = Run(*place, steps=steps, started=started, deterministic=deterministic)
         run.groups.row[:], run.groups.row_stop[:] = run.groups.first, steps * count
-        logs = []
+        logs, first_times = [], fleet.lengths.copy()
         try:
             while run.groups.row.min() < steps * count:
                 logs += run.advance(tape, 2 + steps // 16)
@@ -150,7 +161,13 @@ class Collector:
         find_ended = functools.partial(tapes.merge_endings, logs, last.shape[1:], last.dtype)
         shape, masked = (steps, count), self._gave_masks
         return tapes.as_batch(
-            simulator, tape, shape, find_ended, masked=masked, last_observations=last
+            simulator,
+            tape,
+            shape,
+            find_ended,
+            masked=masked,
+            last_observations=last,
+            first_times=first_times,
         )
 
     def _run_episodes(
@@ -218,9 +235,24 @@ def evaluate(
     policy: Policy,
     *,
     episodes: int = 100,
+    steps: int | None = None,
     seed: int | None = None,
     deterministic: bool = False,
 ) -> Array:
-    """One undiscounted return per episode. One seed gives any two policies the same episodes."""
+    """One undiscounted return per episode. One seed gives any two policies the same episodes.
+
+    For a task that never ends, give `steps`: each result is then a run's mean reward per step.
+    """
     with Collector(env, seed=seed) as collector:
+        if steps is not None:
+            runs, rates = whole_number("episodes", episodes), np.zeros(0)
+            collector.num_envs = collector.num_envs or (
+                runs if collector.simulator.thread_safe else 1
+            )
+            while len(rates) < runs:
+                rates = np.append(
+                    rates, collector.reward_rates(policy, steps=steps, deterministic=deterministic)
+                )
+                collector.drop_open_episodes()
+            return rates[:runs]
         return collector.returns(policy, episodes=episodes, deterministic=deterministic)

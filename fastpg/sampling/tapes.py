@@ -79,6 +79,7 @@ def as_batch(
     masked: bool,
     lengths: Array | None = None,
     last_observations: Array | None = None,
+    first_times: Array | int = 0,
 ) -> Batch:
     observations, masks, mask_size, actions = tape.decisions
     return Batch(
@@ -92,6 +93,7 @@ def as_batch(
         lengths,
         last_observations,
         find_ended,
+        first_times,
     )
 
 

@@ -6,7 +6,8 @@ from typing import Any
 from llvmlite import ir
 
 from fastpg.layouts import Task
-from fastpg.simd.inlining import inline
+from fastpg.simd.inlining import inline, jit
+from fastpg.simd.lanes import first_lanes, load, store
 from fastpg.simd.values import BYTE, FLOAT64, INT64, Pointer, Value, coerce, emit
 
 CACHE_LINE = 64
@@ -45,6 +46,14 @@ def copy(target: Pointer, source: Pointer, count: Any) -> None:
     addresses = [viewed_as(pointer, BYTE).ir for pointer in (target, source)]
     memcpy = emit().module.declare_intrinsic("llvm.memcpy", [*(a.type for a in addresses), INT64])
     emit().call(memcpy, [*addresses, size.ir, ir.IntType(1)(0)])
+
+
+@jit
+def copy_short(target: Pointer, source: Pointer, count: int) -> None:
+    """For a few elements, where calling memcpy would cost more than the copy."""
+    for start in range(0, count, 4):
+        inside = first_lanes(count - start, 4)
+        store(target + start, load(source + start, inside), inside)
 
 
 @inline

@@ -125,19 +125,20 @@ def live_counts(step: Step) -> None:
 
 
 def _deviation(step: Step) -> Lanes:
-    """From a centre that each sequence carries in place of its last value."""
-    return step.value - step.running_sum(0, LAST_VALUE_SLOT)
+    """From a centre and times a scale, which ride in the slots of `last_value` and `counts`."""
+    return (step.value - step.running_sum(0, LAST_VALUE_SLOT)) * step.running_sum(0, COUNT_SLOT)
 
 
 @_recurrence(slots=0)
-def deviation_sums(step: Step, squared: bool) -> None:
+def deviation_sums(step: Step, kind: str) -> None:
     deviation = where(step.counted, _deviation(step), 0)
-    step.running_sum(deviation * deviation if squared else deviation, TOTAL_SLOT)
+    terms = {"signed": deviation, "absolute": abs(deviation), "squared": deviation * deviation}
+    step.running_sum(terms[kind], TOTAL_SLOT)
 
 
 @_recurrence(slots=0)
 def standardized(step: Step) -> None:
-    step.write(_deviation(step) * step.running_sum(0, COUNT_SLOT))
+    step.write(_deviation(step))
 
 
 def _live_log_ratio(step: Step) -> Lanes:

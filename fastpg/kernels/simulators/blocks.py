@@ -12,12 +12,10 @@ import numpy as np
 from numba import carray
 
 from fastpg.kernels.simulators.generator import Generator
-from fastpg.layouts import Block, Sizes
+from fastpg.layouts import LARGEST_UNROLLED, Block, Sizes
 from fastpg.simd.inlining import inline, jit
 from fastpg.simd.native import stack_array
 from fastpg.simd.values import BYTE, FLOAT64, INT64, Pointer
-
-_LARGEST_UNROLLED = 128
 
 
 def _row_operations(size: int) -> tuple[Any, Any]:
@@ -32,7 +30,7 @@ def _row_operations(size: int) -> tuple[Any, Any]:
         for index in range(size):
             target[index] = value
 
-    decorate: Any = inline if size <= _LARGEST_UNROLLED else jit
+    decorate: Any = inline if size <= LARGEST_UNROLLED else jit
     return decorate(transfer), decorate(fill)
 
 
@@ -50,7 +48,7 @@ def block_function(
         for function in (transition, observe, action_mask)
     )
     state_size, param_count, observation_size, action_size, mask_size = sizes
-    has_observe, local_params = observe is not None, param_count <= _LARGEST_UNROLLED
+    has_observe, local_params = observe is not None, param_count <= LARGEST_UNROLLED
     (copy_state, fill_state), (copy_params, _), (copy_seen, fill_seen) = map(
         _row_operations, sizes[:3]
     )

@@ -1,6 +1,7 @@
 """A linear-quadratic regulator. The state is x followed by the number of steps taken.
 
-The parameters are the horizon, the initial and the process s.d., then A, B, Q, R and P, row-major.
+The parameters are the horizon, the initial and the process s.d., the shift of the rewards, and
+then A, B, Q, R and P, row-major.
 """
 
 from typing import Any
@@ -36,7 +37,7 @@ def reset(state: Any, params: Any, rng: Any) -> None:
 
 def step(state: Any, action: Any, params: Any, rng: Any) -> tuple[float, bool]:
     n, m = state.size - 1, action.size
-    a = 3
+    a = 4
     b = a + n * n
     q = b + n * m
     r = q + n * n
@@ -50,4 +51,4 @@ def step(state: Any, action: Any, params: Any, rng: Any) -> tuple[float, bool]:
         state[row] = rng.normal(moved[row], params[2])
     state[n] += 1
     finished = state[n] >= params[0]
-    return -cost - (quadratic(params, p, state, n) if finished else 0.0), finished
+    return params[3] - cost - (quadratic(params, p, state, n) if finished else 0.0), finished

@@ -4,10 +4,17 @@ import math
 from typing import Any
 
 from fastpg.simd.elementary import floor, sin_cos
+from fastpg.simd.inlining import inline
 from fastpg.simd.lanes import clip
 
 MAX_SPEED = 8.0
 MAX_TORQUE = 2.0
+
+
+@inline
+def wrapped(angle: Any) -> Any:
+    """The same direction, in [-pi, pi)."""
+    return angle - math.tau * floor(angle * (1 / math.tau) + 0.5)
 
 
 def reset(state: Any, params: Any, rng: Any) -> None:
@@ -18,7 +25,7 @@ def reset(state: Any, params: Any, rng: Any) -> None:
 def step(state: Any, action: Any, params: Any, rng: Any) -> tuple[float, bool]:
     gravity, mass, length, dt = params[0], params[1], params[2], params[3]
     angle, spin, torque = state[0], state[1], clip(action[0], -MAX_TORQUE, MAX_TORQUE)
-    tilt = angle - math.tau * floor(angle * (1 / math.tau) + 0.5)
+    tilt = wrapped(angle)
     cost = tilt * tilt + 0.1 * spin * spin + 0.001 * torque * torque
 
     acceleration = 1.5 * gravity / length * sin_cos(angle)[0] + 3 / (mass * length**2) * torque

@@ -1,0 +1,188 @@
+"""Estimates of the value v(s) of the current policy."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastpg import minibatches
+from fastpg.batch import Batch
+from fastpg.envs.simulator import Simulator
+from fastpg.envs.solvable import Solvable
+from fastpg.features import quadratic_features
+from fastpg.layouts import Learner
+from fastpg.linear_algebra import cross_products, solve_with_ridge
+from fastpg.minibatches import Schedule
+from fastpg.models import Layers
+from fastpg.normalization import RunningMoments
+from fastpg.optimizers import Adam
+from fastpg.policies import Policy
+from fastpg.runtime.arrays import Array, finite_array
+from fastpg.runtime.state import Stateful
+from fastpg.spaces import ObservationFormat
+
+_MEMORY = 0.5  # the weight that earlier batches keep in a least-squares fit
+
+
+class Critic(Stateful, abc.ABC):
+    @abc.abstractmethod
+    def values(self, batch: Batch) -> tuple[Array, Array]:
+        """The values of the batch's observations, and of the states that its steps reached."""
+
+    @abc.abstractmethod
+    def fit(self, batch: Batch, targets: Array) -> None:
+        """Move the values of the batch's observations towards the targets."""
+
+
+class ExactCritic(Critic):
+    """The lecture's idealistic case: the true values, from the environment's own model."""
+
+    def __init__(self, simulator: Simulator, policy: Policy, gamma: float) -> None:
+        if not isinstance(simulator, Solvable):
+            raise ValueError(f"an exact critic needs a tabular MDP or an LQR, not {simulator.name}")
+        self._env, self._evaluated = simulator, (policy, gamma)
+
+    def values(self, batch: Batch) -> tuple[Array, Array]:
+        states = np.stack([batch.observations, batch.next_observations])
+        both = self._env.values(*self._evaluated, states, np.stack([batch.times, batch.times + 1]))
+        return both[0], both[1]
+
+    def q_values(self, batch: Batch) -> Array:
+        return self._env.q_values(*self._evaluated, batch.observations, batch.actions, batch.times)
+
+    def fit(self, batch: Batch, targets: Array) -> None:
+        """There is nothing to learn."""
+
+
+class TableCritic(Critic):
+    """Least squares on one-hot states: each state's mean target."""
+
+    saved = ("totals", "visits")
+
+    def __init__(self, observations: ObservationFormat) -> None:
+        self._first = int(observations.low)
+        self.totals, self.visits = np.zeros((2, observations.states))
+
+    def values(self, batch: Batch) -> tuple[Array, Array]:
+        table = self.totals / np.maximum(self.visits, 1e-300)
+        return table[batch.observations - self._first], table[batch.next_observations - self._first]
+
+    def fit(self, batch: Batch, targets: Array) -> None:
+        states, size = batch.observations.ravel() - self._first, len(self.totals)
+        visits = np.bincount(states, minlength=size)
+        kept = np.where(visits, _MEMORY, 1)
+        self.totals = kept * self.totals + np.bincount(states, targets.ravel(), size)
+        self.visits = kept * self.visits + visits
+
+
+class LeastSquaresCritic(Critic):
+    """Linear in the user's `features(observations)`, or in quadratic features with time."""
+
+    saved = ("gram", "moments", "weights", "first_seen")
+
+    def __init__(
+        self, observations: ObservationFormat, features: Callable[..., Any] | None
+    ) -> None:
+        self._format, self._own_features = observations, features
+        self.first_seen = RunningMoments(observations.size)
+        example = np.full((1, observations.size), observations.low if observations.states else 0)
+        size = self._features(
+            observations.present(example.astype(np.float32), (1,)), np.zeros(1)
+        ).shape[1]
+        self.gram, self.moments, self.weights = (
+            np.zeros((size, size)),
+            np.zeros(size),
+            np.zeros(size),
+        )
+
+    def _features(self, observations: Array, times: Array) -> Array:
+        rows = observations.reshape(times.size, *self._format.shape)
+        if self._own_features is None:
+            return quadratic_features(
+                self.first_seen.standardize(rows.reshape(times.size, -1)), times
+            )
+        features = finite_array("features", self._own_features(rows))
+        if features.ndim != 2 or len(features) != len(rows):
+            raise ValueError(f"features must have shape ({len(rows)}, k), not {features.shape}")
+        return np.column_stack([np.ones(len(rows)), features])
+
+    def values(self, batch: Batch) -> tuple[Array, Array]:
+        def predict(observations: Array, times: Array) -> Array:
+            values: Array = np.einsum("ij,j", self._features(observations, times), self.weights)
+            return values.reshape(times.shape)
+
+        now, later = batch.times, batch.times + 1
+        return predict(batch.observations, now), predict(batch.next_observations, later)
+
+    def fit(self, batch: Batch, targets: Array) -> None:
+        if not self.first_seen.count:  # fixed from then on, so that batches share their features
+            self.first_seen.add(batch.observations)
+        features = self._features(batch.observations, batch.times)
+        self.gram = _MEMORY * self.gram + cross_products(features, features)
+        self.moments = _MEMORY * self.moments + np.einsum("ij,i", features, targets.ravel())
+        ridge = np.append(1e-12, np.full(len(self.gram) - 1, 1e-5))  # the constant is left free
+        self.weights = solve_with_ridge(self.gram, self.moments, ridge)
+
+
+class NetworkCritic(Critic):
+    """A network trained by minibatch Adam.
+
+    With `normalize`, it predicts returns standardised by their running moments, and its last layer
+    is rescaled as those move, so that its values do not (van Hasselt et al., 2016).
+    """
+
+    saved = ("layers", "params", "adam", "returns", "offset", "scale", "key")
+
+    def __init__(self, layers: Layers, schedule: Schedule, seed: int, *, normalize: bool) -> None:
+        self.layers, self.schedule, self._normalize, self.key = layers, schedule, normalize, seed
+        self.params = layers.initial_params(seed, 0.0 if normalize else 1.0).astype(np.float32)
+        self.adam = Adam(layers.size, np.float32, 1e-5)
+        self.returns, self.offset, self.scale = RunningMoments(1), 0.0, 1.0
+
+    def rows(self, observations: Array) -> Array:
+        return np.ascontiguousarray(observations, np.float32).reshape(-1, self.layers.inputs)
+
+    def values(self, batch: Batch) -> tuple[Array, Array]:
+        last = () if batch.last_observations is None else (batch.last_observations,)
+        parts = [
+            self.rows(each) for each in (batch.observations, batch.ended.final_observations, *last)
+        ]
+        outputs = self.layers.evaluate(self.params, np.concatenate(parts))[:, 0]
+        everything = outputs.astype(np.float64) * self.scale + self.offset
+        steps, ended = len(parts[0]), len(parts[0]) + len(parts[1])
+        values = everything[:steps].reshape(batch.rewards.shape)
+        after = everything[ended:] if last else None
+        return values, batch.following(values, after, everything[steps:ended])
+
+    def learner(self, targets: Array) -> Learner:
+        """For `minibatches.train`. The critic's parameters become the ones that it trains."""
+        stretch, lift = 1.0, 0.0
+        if self._normalize:
+            self.returns.add(targets)
+            offset, scale = float(self.returns.mean[0]), float(self.returns.spread[0])
+            stretch, lift = self.scale / scale, (self.offset - offset) / scale
+            self.offset, self.scale = offset, scale
+        standardized = (targets - self.offset) / self.scale
+        learner = minibatches.learner(
+            self.layers, self.params, self.adam, self.schedule, standardized
+        )
+        self.params, self.key = learner.model.params, (self.key + 1) % 2**63
+        last = self.params[-self.layers.shapes[-1, 0] :]
+        last *= stretch
+        last[-1 if self.layers.hidden or not self.layers.table else slice(None)] += lift
+        return learner
+
+    def fit(self, batch: Batch, targets: Array) -> None:
+        learner = self.learner(targets)
+        minibatches.train(
+            self.layers, self.rows(batch.observations), self.schedule, self.key, learner
+        )
+
+
+def least_squares_critic(observations: ObservationFormat, features: Any = None) -> Critic:
+    if not (features is None or callable(features)):
+        raise ValueError(f"features must be a function of the observations, not {features!r}")
+    if observations.states and features is None:
+        return TableCritic(observations)
+    return LeastSquaresCritic(observations, features)

@@ -1,0 +1,23 @@
+"""MountainCar-v0. The state is position and velocity."""
+
+from typing import Any
+
+from fastpg.simd.elementary import sin_cos
+from fastpg.simd.inlining import inline
+from fastpg.simd.lanes import clip, where
+
+
+@inline
+def drive(position: Any, velocity: Any, push: Any) -> tuple[Any, Any]:
+    velocity = clip(velocity + (push - 0.0025 * sin_cos(3 * position)[1]), -0.07, 0.07)
+    position = clip(position + velocity, -1.2, 0.6)
+    return position, where((position == -1.2) & (velocity < 0), 0, velocity)
+
+
+def reset(state: Any, params: Any, rng: Any) -> None:
+    state[0] = rng.uniform(-0.6, -0.4)
+
+
+def step(state: Any, action: int, params: Any, rng: Any) -> tuple[float, bool]:
+    state[0], state[1] = drive(state[0], state[1], 0.001 * (action - 1))
+    return -1.0, (state[0] >= 0.5) & (state[1] >= params[0])

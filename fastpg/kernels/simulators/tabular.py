@@ -1,0 +1,37 @@
+"""A tabular MDP. The state is its number.
+
+The parameters are the numbers of states, actions and outcomes, the cumulative initial
+distribution, and for each state and action four rows with one entry per outcome: the cumulative
+probability, the next state, the reward and whether the episode terminates.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastpg.simd.inlining import jit
+
+
+@jit
+def _pick(params: Any, start: Any, count: Any, draw: float) -> int:
+    """The first of `count` cumulative probabilities that exceeds the draw."""
+    low, high = 0, count - 1
+    while low < high:
+        middle = (low + high) >> 1
+        if params[start + middle] > draw:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+def reset(state: Any, params: Any, rng: Any) -> None:
+    state[0] = _pick(params, 3, np.int64(params[0]), rng.random())
+
+
+def step(state: Any, action: int, params: Any, rng: Any) -> tuple[float, bool]:
+    states, actions, outcomes = np.int64(params[0]), np.int64(params[1]), np.int64(params[2])
+    rows = 3 + states + 4 * outcomes * (np.int64(state[0]) * actions + action)
+    entry = rows + _pick(params, rows, outcomes, rng.random())
+    state[0] = params[entry + outcomes]
+    return params[entry + 2 * outcomes], params[entry + 3 * outcomes] != 0

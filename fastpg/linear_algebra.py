@@ -1,0 +1,24 @@
+"""Products on fastpg's own kernel, which starts no BLAS threads and always sums in one order."""
+
+import numpy as np
+
+from fastpg.runtime.arrays import Array
+from fastpg.runtime.cache import kernel
+
+
+def cross_products(left: Array, right: Array) -> Array:
+    """left.T @ right, in float64."""
+    left, right = np.ascontiguousarray(left, np.float64), np.ascontiguousarray(right, np.float64)
+    if left.ndim != 2 or right.ndim != 2 or len(left) != len(right):
+        raise ValueError(f"cannot multiply the columns of {left.shape} and {right.shape}")
+    out = np.zeros((left.shape[1], right.shape[1]))
+    kernel("statistics.cross_products")(1, 1, left, right, len(left), *out.shape, out)
+    return out
+
+
+def solve_with_ridge(matrix: Array, vector: Array, ridge: Array | float) -> Array:
+    """Solve normal equations whose diagonal is raised by the fraction `ridge` of itself."""
+    scale = np.sqrt(np.abs(np.diag(matrix)))
+    scale[scale == 0] = 1
+    system = matrix / np.outer(scale, scale) + ridge * np.eye(len(matrix))
+    return np.asarray(np.linalg.solve(system, vector / scale) / scale)
