@@ -43,7 +43,7 @@ cdef enum:
     MAX_WORDS = 192
     MAX_WORKERS = 1024
     SIGNAL_CHECK_MILLISECONDS = 50
-    SPINS_BEFORE_SLEEP = 800_000  # about 0.2 ms, a little over the cost of sleeping and waking
+    SPINS_BEFORE_SLEEP = 2_000_000  # about 0.5 ms, which spans the Python between two updates
 
 cdef enum:  # where the fields of layouts.Task lie among the words
     TASK_INDEX, TASK_COUNT, TASK_WORKER, TASK_POLL, TASK_JOB

@@ -10,7 +10,7 @@ from fastpg import minibatches
 from fastpg.batch import Batch
 from fastpg.envs.simulator import Simulator
 from fastpg.envs.solvable import Solvable
-from fastpg.features import quadratic_features
+from fastpg.features import STATELESS, quadratic_features
 from fastpg.layouts import Learner
 from fastpg.linear_algebra import cross_products, solve_with_ridge
 from fastpg.minibatches import Schedule
@@ -121,7 +121,10 @@ class LeastSquaresCritic(Critic):
         features = self._features(batch.observations, batch.times)
         self.gram = _MEMORY * self.gram + cross_products(features, features)
         self.moments = _MEMORY * self.moments + np.einsum("ij,i", features, targets.ravel())
-        ridge = np.append(1e-12, np.full(len(self.gram) - 1, 1e-5))  # the constant is left free
+        # Features that can absorb a shift in the rewards are left free.
+        ridge = np.where(
+            np.arange(len(self.gram)) < (1 if self._own_features else STATELESS), 1e-12, 1e-5
+        )
         self.weights = solve_with_ridge(self.gram, self.moments, ridge)
 
 

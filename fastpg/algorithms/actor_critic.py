@@ -89,12 +89,12 @@ class ActorCritic(Agent, abc.ABC):
         if self.policy.model.hidden:
             self.policy.rescale_inputs(shift, scale, keep_behavior=self.policy_was_supplied)
 
-    def advantages(self, batch: Batch) -> tuple[Array, Array]:
+    def advantages(self, batch: Batch, lam: float | None = None) -> tuple[Array, Array]:
         """The advantages, and the critic's targets."""
         values, next_values = self.value_function.values(batch)
         ends: Any = {"terminated": batch.terminated, "truncated": batch.truncated}
         ends |= {"gamma": self.gamma, "next_values": next_values}
-        advantages = gae(batch.rewards, values, lam=self.lam, **ends)
+        advantages = gae(batch.rewards, values, lam=self.lam if lam is None else lam, **ends)
         return self.chosen_advantages(batch, values, advantages, ends), advantages + values
 
     def chosen_advantages(
@@ -118,6 +118,7 @@ class ChoosableCritic(ActorCritic, abc.ABC):
     episodes_per_update: int = 10
 
     default_steps = 512
+    saved = (*ActorCritic.saved, "critic_is_fitted")
 
     def set_up(self) -> None:
         self.advantage = choice("advantage", self.advantage, ADVANTAGES)
@@ -130,6 +131,7 @@ class ChoosableCritic(ActorCritic, abc.ABC):
             raise ValueError(
                 f"features are for the least-squares critic, not the {self.critic} one"
             )
+        self.critic_is_fitted = False
         super().set_up()
 
     @property
@@ -145,6 +147,16 @@ class ChoosableCritic(ActorCritic, abc.ABC):
 
     def episodes_wanted(self, waiting: list[Batch]) -> int:
         return max(self.episodes_per_update - count_episodes(waiting), 0)
+
+    def criticize(self, batch: Batch) -> Array:
+        """The batch's advantages, from a critic that is then fitted to it."""
+        self.observe(batch)
+        if not self.critic_is_fitted:  # or the first step, which Adam long remembers, is all noise
+            self.value_function.fit(batch, self.advantages(batch, lam=1.0)[1])
+            self.critic_is_fitted = True
+        advantages, targets = self.advantages(batch)
+        self.value_function.fit(batch, targets)
+        return advantages
 
     def collect(self, episode_limit: int | None) -> Batch:
         whole = self.episodes_per_update if self.takes_whole_episodes else None

@@ -15,8 +15,8 @@ class AdvantagePG(ChoosableCritic):
     """Ascends sum_t A_t grad log pi(a_t | s_t), for the return discounted by `gamma` (0.99).
 
     `advantage` is "gae" with `lam`, "monte-carlo", "td" over `n` rewards, or the "exact" q - v.
-    The lecture's TD-0 is n = 1, and its TD-n is n + 1. The critic is fitted after it is used, so
-    it adds no bias of its own to Monte Carlo advantages.
+    The lecture's TD-0 is n = 1, and its TD-n is n + 1. After the first batch, the critic is fitted
+    only once it has been used, so it adds no bias of its own to Monte Carlo advantages.
     """
 
     optimizer: str = "adam"
@@ -29,10 +29,7 @@ class AdvantagePG(ChoosableCritic):
         self.ascent = Ascent(self.policy, self.optimizer, self.learning_rate)
 
     def update(self, batch: Batch) -> Report:
-        self.observe(batch)
-        advantages, targets = self.advantages(batch)
-        self.value_function.fit(batch, targets)
-        gradient = self.mean_score(batch, advantages)
+        gradient = self.mean_score(batch, self.criticize(batch))
         return self.move_policy(self.ascent.step(self.policy, gradient, batch), batch)
 
     def gradient(self, batch: Batch) -> Array:

@@ -149,6 +149,8 @@ class Agent(Stateful, abc.ABC):
     def move_policy(self, params: Array, batch: Batch | None = None) -> Report:
         """Adopt new parameters, unless they have diverged. Measures the move on any `batch`."""
         self.require_finite(params)
+        # An s.d. that overflows, or whose reciprocal does, leaves no distribution either.
+        self.require_finite(np.exp(np.abs(np.append(params[self.policy.model.size :], 0))))
         report = {}
         if batch is not None:
             report["kl"] = float(

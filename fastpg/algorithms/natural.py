@@ -66,15 +66,13 @@ class NaturalPG(NaturalSteps, ChoosableCritic):
         return self.method == "enac" or super().takes_whole_episodes
 
     def update(self, batch: Batch) -> Report:
-        self.observe(batch)
+        advantages = self.criticize(batch) if self.method == "fisher" else None
         taken = self.policy.decisions_in(batch)
         sizes = np.sqrt(np.square(taken.observations, dtype=np.float64).mean(axis=0))
         units = parameter_units(self.policy, sizes)
-        if self.method == "enac":
+        if advantages is None:
             step = self.within_trust_region(taken, self.regression(batch, taken, units), units)
         else:
-            advantages, targets = self.advantages(batch)
-            self.value_function.fit(batch, targets)
             step = self.natural_step(taken, normalize_advantages(advantages).ravel(), units)
         return self.move_policy(self.policy.params + step, batch)
 
@@ -89,11 +87,13 @@ class NaturalPG(NaturalSteps, ChoosableCritic):
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class TRPO(NaturalSteps):
-    """Trust-region policy optimisation (Schulman et al., 2015), with `gamma` 0.99 by default.
+    """Trust-region policy optimisation (Schulman et al., 2015), with `gamma` 0.98 by default.
 
     It backtracks along the natural gradient until the importance-sampled advantage improves and
     the mean KL divergence is within `max_kl`.
     """
+
+    gamma: float = 0.98
 
     default_hidden = (64, 64)
 

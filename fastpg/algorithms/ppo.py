@@ -20,11 +20,12 @@ from fastpg.runtime.checks import non_negative, positive, whole_number
 class PPO(ActorCritic):
     """Maximises mean min(ratio A, clip(ratio) A) + `ent_coef` entropy (Schulman et al., 2017).
 
-    The return is discounted by `gamma`, 0.99 by default. Options mean what they do in
+    The return is discounted by `gamma`, 0.98 by default. Options mean what they do in
     Stable-Baselines3, except that the actor and the critic are trained apart, on a core each:
     `max_grad_norm` bounds each one's own gradient, and `target_kl` stops only the actor.
     """
 
+    gamma: float = 0.98
     batch_size: int = 256
     n_epochs: int = 10
     learning_rate: float = 1e-3

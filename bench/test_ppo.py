@@ -1,0 +1,153 @@
+"""PPO on CartPole against rejax and Stable-Baselines3, at equal settings."""
+
+import time
+
+import jax
+import numpy as np
+import pytest
+import rejax
+from peak import peak_flops
+from processes import python
+
+import fastpg
+
+STEPS_PER_ENV, EPOCHS, MINIBATCHES, RATE = 128, 4, 4, 1e-3
+
+
+@pytest.mark.parametrize("num_envs", [4, 64])
+@pytest.mark.parametrize("width", [64, 16, 256])
+def test_ppo(race, report, width, num_envs):
+    batch = num_envs * STEPS_PER_ENV
+    steps = batch * (100 if num_envs == 4 else 24)
+
+    def ours():
+        policy = fastpg.CategoricalPolicy("CartPole-v1", hidden=(width, width), seed=0)
+        sizes = {"num_envs": num_envs, "n_steps": STEPS_PER_ENV, "batch_size": batch // MINIBATCHES}
+        agent = fastpg.PPO(
+            "CartPole-v1", policy, seed=0, gamma=0.99, n_epochs=EPOCHS, learning_rate=RATE, **sizes
+        )
+        agent.learn(steps=steps)
+        return agent
+
+    peer = rejax.PPO.create(
+        env="CartPole-v1",
+        total_timesteps=steps,
+        eval_freq=steps,
+        skip_initial_evaluation=True,
+        num_envs=num_envs,
+        num_steps=STEPS_PER_ENV,
+        num_epochs=EPOCHS,
+        num_minibatches=MINIBATCHES,
+        learning_rate=RATE,
+        max_grad_norm=0.5,
+        ent_coef=0.0,
+        agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (width, width)},
+    )
+    train, key = jax.jit(peer.replace(eval_callback=lambda *_: ()).train), jax.random.key(0)
+    their_return = float(peer.eval_callback(peer, train(key)[0], key)[1].mean())
+    our_return = ours().evaluate(seed=0).mean()
+    assert min(our_return, their_return) > 100  # a random policy earns 22
+
+    peers = {"rejax": lambda: jax.block_until_ready(train(key))}
+    seconds = race(ours, peers, target=3 if width == 64 else None, steps=steps, rounds=3)
+    weights = 2 * (4 + width) * width + 3 * width
+    flops = steps * 2 * weights * (1 + 3 * EPOCHS) / seconds["fastpg"]
+    share = flops / (peak_flops() * fastpg.get_num_threads())
+    report(f"returns {our_return:.0f} and {their_return:.0f}; {share:.0%} of the arithmetic limit")
+
+
+# Each trains in rounds of 8,192 steps until 20 greedy episodes average 475.
+SOLVERS = {
+    "fastpg": """
+        import fastpg
+        agent = fastpg.PPO("CartPole-v1", seed=0, num_envs=4, n_steps=128, batch_size=128,
+                           n_epochs=4, gamma=0.99)
+        while agent.learn(steps=8192):
+            if agent.evaluate(episodes=20, seed=0, deterministic=True).mean() >= 475:
+                break
+    """,
+    "rejax": """
+        import jax, rejax
+        from rejax.evaluate import evaluate
+        def greedy(algo, ts, key):
+            def act(obs, key):
+                actions = algo.actor.apply(ts.actor_ts.params, obs[None], method="_action_dist")
+                return actions.mode()[0]
+            return evaluate(act, key, algo.env, algo.env_params, 20, 500)[1].mean()
+        algo = rejax.PPO.create(
+            env="CartPole-v1", total_timesteps=8192, eval_freq=8192, skip_initial_evaluation=True,
+            num_envs=4, num_steps=128, num_epochs=4, num_minibatches=4, learning_rate=1e-3,
+            max_grad_norm=0.5, ent_coef=0.0, agent_kwargs={"activation": "tanh"},
+            eval_callback=greedy)
+        state, train = jax.jit(algo.init_state)(jax.random.key(0)), jax.jit(algo.train)
+        while True:
+            state, score = train(train_state=state)
+            if score[-1] >= 475:
+                break
+    """,
+    "SB3": """
+        import torch
+        from stable_baselines3 import PPO
+        from stable_baselines3.common.env_util import make_vec_env
+        from stable_baselines3.common.evaluation import evaluate_policy
+        torch.set_num_threads(1)
+        model = PPO("MlpPolicy", make_vec_env("CartPole-v1", 4), seed=0, n_steps=128,
+                    batch_size=128, n_epochs=4, learning_rate=1e-3)
+        test = make_vec_env("CartPole-v1", 20, seed=0)
+        while evaluate_policy(model.learn(8192, reset_num_timesteps=False), test, 20)[0] < 475:
+            pass
+    """,
+}
+
+
+@pytest.mark.parametrize("cache", ["warm", "empty"])
+def test_process_start_to_solved(race, tmp_path, cache):
+    def ours():
+        python(SOLVERS["fastpg"], NUMBA_CACHE_DIR=tmp_path / str(cache == "warm" or time.time()))
+
+    persistent = {
+        "JAX_COMPILATION_CACHE_DIR": tmp_path,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    peers = {name: lambda name=name: python(SOLVERS[name]) for name in ("rejax", "SB3")}
+    if cache == "warm":
+        peers["rejax with its cache"] = lambda: python(SOLVERS["rejax"], **persistent)
+    race(ours, peers, target=5 if cache == "warm" else 1, rounds=3)
+
+
+@pytest.mark.parametrize(("env_id", "steps"), [("CartPole-v1", 32_768), ("Acrobot-v1", 49_152)])
+def test_learning_curves(report, env_id, steps):
+    """Mean training return in each quarter of a run, over 5 seeds."""
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    torch.set_num_threads(1)
+    settings = {"n_steps": 128, "batch_size": 256, "n_epochs": 10, "learning_rate": 3e-4}
+    settings["gamma"] = 0.99
+    curves = {"fastpg": [], "fastpg unnormalised": [], "SB3": []}
+    for seed in range(5):
+        for name in list(curves)[:2]:
+            normalize = dict.fromkeys(
+                ("normalize_observations", "normalize_rewards"), name == "fastpg"
+            )
+            agent = fastpg.PPO(env_id, seed=seed, num_envs=8, **settings, **normalize)
+            history = agent.learn(steps=steps)
+            ended = np.diff(history.episodes, prepend=0)
+            curves[name].append(
+                quarters(np.repeat(history.steps, ended), np.repeat(history.returns, ended), steps)
+            )
+        envs = make_vec_env(env_id, 8, seed=seed)
+        PPO("MlpPolicy", envs, seed=seed, **settings).learn(steps)
+        ends = np.concatenate(
+            [8 * np.cumsum(each) for each in envs.env_method("get_episode_lengths")]
+        )
+        curves["SB3"].append(
+            quarters(ends, np.concatenate(envs.env_method("get_episode_rewards")), steps)
+        )
+    report("; ".join(f"{name} {np.mean(runs, 0).round()}" for name, runs in curves.items()))
+
+
+def quarters(ends, returns, steps):
+    quarter = (4 * (ends - 1)) // steps
+    return np.bincount(quarter, returns) / np.bincount(quarter)
