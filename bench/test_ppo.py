@@ -78,7 +78,7 @@ SOLVERS = {
             env="CartPole-v1", total_timesteps=8192, eval_freq=8192, skip_initial_evaluation=True,
             num_envs=4, num_steps=128, num_epochs=4, num_minibatches=4, learning_rate=1e-3,
             max_grad_norm=0.5, ent_coef=0.0, agent_kwargs={"activation": "tanh"},
-            eval_callback=greedy)
+        ).replace(eval_callback=greedy)
         state, train = jax.jit(algo.init_state)(jax.random.key(0)), jax.jit(algo.train)
         while True:
             state, score = train(train_state=state)

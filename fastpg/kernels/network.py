@@ -3,18 +3,34 @@
 Each layer's inputs end with a row of ones, so a bias and its gradient need no code of their own.
 """
 
+import functools
+import operator
+from typing import Any
+
 import numpy as np
 
 from fastpg.kernels.matrix import Product, multiply, transpose
 from fastpg.kernels.workspace import padded
 from fastpg.layouts import BLOCK, TANH, Network, Workspace
 from fastpg.simd.elementary import tanh
-from fastpg.simd.inlining import jit, spliced
-from fastpg.simd.lanes import LANES, clip, load, maximum, multiply_add, store, where
+from fastpg.simd.inlining import inline, jit, spliced
+from fastpg.simd.lanes import (
+    LANES,
+    clip,
+    first_lanes,
+    lane_total,
+    load,
+    maximum,
+    multiply_add,
+    store,
+    where,
+)
 from fastpg.simd.values import Pointer
 
 # With no more samples than this, lanes are better spent on units than on samples.
 FEW_SAMPLES = 8
+# And with no more units than this, a layer's gradient is better summed along the lanes.
+FEW_UNITS = 4
 
 
 @spliced
@@ -48,6 +64,26 @@ def _activate(activation: int, first: Pointer, stride: int, rows: int, columns: 
                 store(units, tanh(load(units)))
             else:
                 store(units, maximum(load(units), 0))
+
+
+@inline
+def _block_row(row: Pointer, count: int) -> Any:
+    return tuple(load(row + at, first_lanes(count - at)) for at in range(0, BLOCK, LANES))
+
+
+@inline
+def _dot(left: Any, right: Any) -> Any:
+    return lane_total(functools.reduce(operator.add, map(operator.mul, left, right)))
+
+
+@spliced
+def _add_dot_products(
+    out: Pointer, inputs: Pointer, fan_in: int, delta: Pointer, fan_out: int, count: int
+) -> None:
+    for unit in range(fan_out):
+        slopes = _block_row(delta + unit * BLOCK, count)
+        for row in range(fan_in):
+            out[row * fan_out + unit] += _dot(_block_row(inputs + row * BLOCK, count), slopes)
 
 
 def forward(network: Network, work: Workspace, observations: Pointer, count: int, keep: int) -> int:
@@ -114,12 +150,13 @@ def backward(network: Network, work: Workspace, count: int, gradient: Pointer) -
                     entry[unit] += delta[unit * BLOCK + sample]
             break
 
-        stride = padded(
-            fan_out + 1
-        )  # never a large power of two, whose rows would share cache sets
-        transpose(work.transposed, stride, delta, BLOCK, fan_out, count)
-        factors = inputs, BLOCK, 1, work.transposed, stride
-        multiply(Product(gradient + offset, fan_out, *factors, fan_in, fan_out, count, True))
+        if fan_out <= FEW_UNITS:
+            _add_dot_products(gradient + offset, inputs, fan_in, delta, fan_out, count)
+        else:
+            stride = padded(fan_out + 1)  # rows a power of two apart would share cache sets
+            transpose(work.transposed, stride, delta, BLOCK, fan_out, count)
+            factors = inputs, BLOCK, 1, work.transposed, stride
+            multiply(Product(gradient + offset, fan_out, *factors, fan_in, fan_out, count, True))
         if layer:
             factors = network.params + offset, fan_out, 1, delta, BLOCK
             multiply(Product(spare, BLOCK, *factors, fan_in - 1, columns, fan_out, False))

@@ -143,7 +143,12 @@ def lane(value: Lanes, index: Any) -> Any:
 @inline
 def lane_sum(value: Lanes) -> Any:
     """The float64 sum of the lanes, in a fixed order."""
-    value = value.to(FLOAT64)
+    return lane_total(value.to(FLOAT64))
+
+
+@inline
+def lane_total(value: Lanes) -> Any:
+    """The same, in the lanes' own precision."""
     while value.width > 1:
         half = value.width // 2
         value = shuffle(value, value, range(half)) + shuffle(value, value, range(half, 2 * half))
