@@ -34,9 +34,11 @@ from fastpg.estimators.weights import (
     mixture_log_weights,
     trajectory_log_weights,
 )
+from fastpg.function_policy import FunctionPolicy
 from fastpg.gradients import policy_gradient
 from fastpg.history import History
 from fastpg.policies import CategoricalPolicy, GaussianPolicy, Policy
+from fastpg.reuse.value import ImportanceSampledValue
 from fastpg.runtime.threads import get_num_threads, set_num_threads
 from fastpg.sampling.collector import Collector, evaluate, rollout
 from fastpg.startup import warmup
@@ -52,9 +54,11 @@ __all__ = [
     "CheckpointError",
     "Collector",
     "DivergenceError",
+    "FunctionPolicy",
     "GaussianPolicy",
     "GradientStatistics",
     "History",
+    "ImportanceSampledValue",
     "ImportanceSamplingPG",
     "NaturalPG",
     "OffPolicyValue",

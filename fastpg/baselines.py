@@ -7,8 +7,6 @@ cancel it altogether in a batch of one.
 import numpy as np
 
 from fastpg.batch import Batch
-from fastpg.gradients import weighted_scores
-from fastpg.policies import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import require_memory
 
@@ -39,34 +37,39 @@ def time_baseline(batch: Batch, q_values: Array) -> Array:
     return np.asarray((totals - q_values) / np.maximum(others, 1))
 
 
-def min_variance_terms(scores: Array, terms: Array, weights: Array | float = 1.0) -> Array:
-    """Rows of `terms`, less `scores` times each parameter's baseline of least variance."""
-    ratios = np.divide(terms, scores, out=np.zeros_like(terms), where=scores != 0)
-    return np.asarray(terms - scores * others_mean(ratios, (weights * scores) ** 2))
+def min_variance_gradient(
+    lengths: Array,
+    scores: Array,
+    rewards: Array,
+    *,
+    decay: float = 1.0,
+    log_weights: Array | None = None,
+    normalized: bool = False,
+) -> Array:
+    """GPOMDP: the mean over episodes of sum_t eligibility_t (reward_t - baseline_t).
+
+    Each step and parameter has its own baseline of least variance. With episodes of one step,
+    holding whole scores and returns, this is REINFORCE. An episode that has ended goes on with
+    rewards of 0 and its last weight, or its length would bias the result.
+    """
+    eligibilities = _padded(lengths, scores)
+    for time in range(1, eligibilities.shape[1]):
+        eligibilities[:, time] += decay * eligibilities[:, time - 1]
+    logs: Array = np.zeros(eligibilities.shape[:2])
+    if log_weights is not None:
+        times = np.minimum(np.arange(logs.shape[1]), lengths[:, None] - 1)
+        logs = log_weights[(np.cumsum(lengths) - lengths)[:, None] + times]
+    eligibilities *= np.exp(
+        logs - (np.logaddexp.reduce(logs) if normalized else np.log(len(logs)))
+    )[..., None]
+    paid = _padded(lengths, rewards.reshape(len(rewards), -1))
+    return np.asarray((eligibilities * (paid - others_mean(paid, eligibilities**2))).sum((0, 1)))
 
 
-def padded(lengths: Array, steps: Array) -> Array:
+def _padded(lengths: Array, steps: Array) -> Array:
     """Episodes that lie end to end as [episodes, time, ...], with zeros after their ends."""
     shape = (len(lengths), int(lengths.max()), *steps.shape[1:])
-    require_memory(
-        "GPOMDP's baseline for every step and parameter", 64 * np.prod(shape, dtype=float)
-    )
+    require_memory("a baseline for every step and parameter", 64 * np.prod(shape, dtype=float))
     result = np.zeros(shape)
     result[np.arange(shape[1]) < lengths[:, None]] = steps
     return result
-
-
-def gpomdp_gradient(policy: Policy, batch: Batch, gamma: float, *, exact: bool) -> Array:
-    """The sum over all steps of eligibility * (reward - a baseline per step and parameter).
-
-    An episode that has ended goes on with rewards of 0, or its length would bias the result.
-    """
-    from scipy.signal import lfilter
-
-    ones, lengths = np.ones(len(batch)), batch.episode_lengths
-    scores = padded(
-        lengths, weighted_scores(policy, policy.decisions_in(batch), ones, lengths=ones)
-    )
-    eligibilities = lfilter([1], [1, -1 if exact else -gamma], scores, axis=1)
-    rewards = padded(lengths, batch.rewards * (gamma**batch.times if exact else 1))[..., None]
-    return np.asarray(min_variance_terms(eligibilities, eligibilities * rewards).sum((0, 1)))

@@ -39,7 +39,7 @@ def save(agent: Agent, path: str | os.PathLike[str]) -> None:
         "own_options": sorted(options.keys() - plain.keys()),
         "learnt": agent.state(),
         "collector": agent.collector.state(),
-        "history": agent.history.state(),
+        "logs": agent.logs(),
         "waiting": [episodes_state(batch) for batch in agent.waiting],
         "counters": [agent.key, agent.steps, agent.episodes],
     }
@@ -99,7 +99,7 @@ def _rebuild(
     try:
         agent.restore(tree["learnt"])
         agent.collector.restore(tree["collector"])
-        agent.history.restore(tree["history"])
+        agent.restore_logs(tree["logs"])
         agent.waiting = [episodes_from_state(state) for state in tree["waiting"]]
         agent.key, agent.steps, agent.episodes = map(int, tree["counters"])
     except BaseException as error:

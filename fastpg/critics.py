@@ -79,12 +79,13 @@ class TableCritic(Critic):
 class LeastSquaresCritic(Critic):
     """Linear in the user's `features(observations)`, or in quadratic features with time."""
 
-    saved = ("gram", "moments", "weights", "first_seen")
+    saved = ("gram", "moments", "weights", "first_seen", "horizon")
 
     def __init__(
         self, observations: ObservationFormat, features: Callable[..., Any] | None
     ) -> None:
         self._format, self._own_features = observations, features
+        self.horizon = 0  # the length at which every episode so far terminated, or -1 if none
         self.first_seen = RunningMoments(observations.size)
         example = np.full((1, observations.size), observations.low if observations.states else 0)
         size = self._features(
@@ -100,7 +101,7 @@ class LeastSquaresCritic(Critic):
         rows = observations.reshape(times.size, *self._format.shape)
         if self._own_features is None:
             return quadratic_features(
-                self.first_seen.standardize(rows.reshape(times.size, -1)), times
+                self.first_seen.standardize(rows.reshape(times.size, -1)), times * (self.horizon > 0)
             )
         features = finite_array("features", self._own_features(rows))
         if features.ndim != 2 or len(features) != len(rows):
@@ -118,6 +119,11 @@ class LeastSquaresCritic(Critic):
     def fit(self, batch: Batch, targets: Array) -> None:
         if not self.first_seen.count:  # fixed from then on, so that batches share their features
             self.first_seen.add(batch.observations)
+        lengths = batch.episode_lengths
+        if len(lengths) and self.horizon >= 0:  # time tells the value only if the clock ends episodes
+            self.horizon = self.horizon or int(lengths[0])
+            if (lengths != self.horizon).any() or not batch.terminated.ravel()[batch.ended.rows].all():
+                self.horizon = -1
         features = self._features(batch.observations, batch.times)
         self.gram = _MEMORY * self.gram + cross_products(features, features)
         self.moments = _MEMORY * self.moments + np.einsum("ij,i", features, targets.ravel())

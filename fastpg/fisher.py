@@ -21,12 +21,13 @@ def natural_direction(
     units: Array,
     damping: float,
     iterations: int,
+    shares: Array | None = None,
 ) -> Array:
     """Solve (mean Fisher + damping / units^2) x = gradient by conjugate gradients."""
     from scipy.sparse.linalg import LinearOperator, cg
 
     rows = len(decisions.observations)
-    weights = np.full(rows, 1 / rows)
+    weights = np.full(rows, 1 / rows) if shares is None else shares
 
     def product(vector: Array) -> Array:
         return np.asarray(

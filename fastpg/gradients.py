@@ -93,10 +93,14 @@ def partial_sum_bounds(rows: int, seconds: float, size: int) -> Array:
     return np.append(np.arange(0, max(rows, 1), part), rows)
 
 
-def parameter_units(policy: Policy, observation_sizes: Array) -> Array:
-    """How much of each parameter changes the policy noticeably, for observations of this size.
+def parameter_units(policy: Policy, observations: Array, sizes: Array | None = None) -> Array:
+    """How much of each parameter changes the policy noticeably, on observations like these.
 
     Steps in these units do not depend on the units of the observations or of the actions.
+    `sizes` are the observations' root mean squares, if a better estimate is at hand.
     """
-    units = policy.model.units(observation_sizes.ravel(), getattr(policy, "std", 1.0))
+    rows = observations.reshape(-1, policy.model.inputs)
+    if sizes is None:
+        sizes = np.sqrt(np.einsum("ij,ij->j", rows, rows, dtype=np.float64) / len(rows))
+    units = policy.model.units(policy.params, rows, sizes, getattr(policy, "std", 1.0))
     return np.append(units, np.full(policy.params.size - units.size, _LOG_STD_UNIT))

@@ -21,4 +21,5 @@ def solve_with_ridge(matrix: Array, vector: Array, ridge: Array | float) -> Arra
     scale = np.sqrt(np.abs(np.diag(matrix)))
     scale[scale == 0] = 1
     system = matrix / np.outer(scale, scale) + ridge * np.eye(len(matrix))
+    scale = scale.reshape(-1, *[1] * (vector.ndim - 1))
     return np.asarray(np.linalg.solve(system, vector / scale) / scale)

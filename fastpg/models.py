@@ -21,13 +21,17 @@ NORMALIZED_LIMIT = 10.0  # standard deviations, at which normalised observations
 _SECONDS_PER_TASK = 0.02  # short enough for Ctrl-C, which is noticed between tasks
 
 
-@functools.cache
-def _pass_address(name: str, dtype: np.dtype[Any]) -> int:
+def pass_arguments(name: str, dtype: np.dtype[Any]) -> tuple[object, ...]:
+    """Examples of what a model's "forward", "backward" or "tangent" pass takes."""
     real, shapes = np.zeros(0, dtype), np.zeros(0, np.int64)
     network = Network(0, 0, 0, real, shapes, 0, 0, 0, 0, 0, 0, real, real, 0.0)
-    rest = (real, 0, 0) if name == "forward" else (0, real)
     work = Workspace._make(real for _ in Workspace._fields)
-    return kernel(f"network.{name}").address(network, work, *rest)
+    return (network, work, real, 0, 0) if name == "forward" else (network, work, 0, real)
+
+
+@functools.cache
+def _network_pass(name: str, dtype: np.dtype[Any]) -> int:
+    return kernel(f"network.{name}").address(*pass_arguments(name, dtype))
 
 
 class Layers(Stateful):
@@ -55,6 +59,13 @@ class Layers(Stateful):
         self.shift, self.scale, self.limit = np.zeros(self.inputs), np.ones(self.inputs), math.inf
         self._lookup = np.full(1, observations.low), np.ones(1), math.inf
 
+    @property
+    def is_linear(self) -> bool:
+        return not self.hidden
+
+    def pass_address(self, name: str, dtype: np.dtype[Any]) -> int:
+        return _network_pass(name, dtype)
+
     def matrices(self, params: Array) -> list[Array]:
         """Views of each layer's input-major matrix, with its bias as the last row."""
         bounds = itertools.pairwise([0, *np.cumsum(self.shapes.prod(axis=1))])
@@ -79,15 +90,13 @@ class Layers(Stateful):
     def rescale(self, shift: Array, scale: Array, limit: float = NORMALIZED_LIMIT) -> None:
         self.shift, self.scale, self.limit = shift, scale, limit
 
-    def units(self, observation_sizes: Array, output_sizes: Array | float) -> Array:
+    def units(self, params: Array, observations: Array, sizes: Array, output_sizes: Any) -> Array:
         """See `gradients.parameter_units`."""
         units = np.ones(self.size)
         matrices = self.matrices(units)
         if not self.table:
             normalized = self.shift.any() or (self.scale != 1).any()
-            matrices[0][:-1] /= (
-                1 if normalized else np.where(observation_sizes > 0, observation_sizes, 1)[:, None]
-            )
+            matrices[0][:-1] /= 1 if normalized else np.where(sizes > 0, sizes, 1)[:, None]
         matrices[-1] *= output_sizes
         for matrix in matrices[1:]:
             matrix /= math.sqrt(len(matrix))
@@ -100,9 +109,9 @@ class Layers(Stateful):
         # A table's row number is checked against the space alone, so nothing else may move it.
         shift, scale, limit = self._lookup if self.table else (self.shift, self.scale, self.limit)
         return Network(
-            _pass_address("forward", params.dtype),
-            _pass_address("backward", params.dtype) if differentiable else 0,
-            _pass_address("tangent", params.dtype) if tangent else 0,
+            self.pass_address("forward", params.dtype),
+            self.pass_address("backward", params.dtype) if differentiable else 0,
+            self.pass_address("tangent", params.dtype) if tangent else 0,
             params,
             self.shapes,
             len(self.shapes),

@@ -51,5 +51,5 @@ class Ascent(Stateful):
         if self._plain:
             return policy.params + self._rate * gradient
         self.observed.add(batch.observations)
-        units = parameter_units(policy, self.observed.root_mean_square)
+        units = parameter_units(policy, batch.observations, self.observed.root_mean_square)
         return np.asarray(policy.params + units * self.adam.step(gradient, self._rate))

@@ -26,6 +26,7 @@ class Policy(Stateful, abc.ABC):
 
     model: Layers
     _params: Array
+    bounds: tuple[Any, Any] = (-np.inf, np.inf)  # that learning keeps the parameters within
     saved: ClassVar[tuple[str, ...]] = ("params", "model", "key", "draws")
 
     def __init__(self, simulator: Simulator, seed: int | None) -> None:
@@ -57,7 +58,7 @@ class Policy(Stateful, abc.ABC):
 
     @property
     def is_linear(self) -> bool:
-        return isinstance(self.model, Layers) and not self.model.hidden
+        return self.model.is_linear
 
     @property
     def weights(self) -> Array:
@@ -106,6 +107,9 @@ class Policy(Stateful, abc.ABC):
     def recipe(self) -> State:
         """The constructor's arguments that decide the policy's shape."""
         return {"hidden": list(self.model.hidden), "activation": self.model.activation}
+
+    def within_bounds(self, params: Array) -> Array:
+        return params if self.bounds is Policy.bounds else np.clip(params, *self.bounds)
 
     def copy(self) -> Self:
         return copy.deepcopy(self)
@@ -248,35 +252,19 @@ class CategoricalPolicy(Policy):
         return Categorical(actions.size, actions.choices, actions.low)
 
 
-class GaussianPolicy(Policy):
-    """Independent normal actions whose standard deviations do not depend on the observation.
-
-    `std` is one number or one per action. It defaults to a quarter of the action's range, or to
-    0.5 where that is unbounded. With `learn_std`, its logarithms are the last of `params`.
-    """
+class Gaussians(Policy):
+    """Normal actions around a model's outputs."""
 
     saved = (*Policy.saved, "_fixed_log_std")
 
-    def __init__(
-        self,
-        env: Any,
-        *,
-        hidden: Sequence[int] = (),
-        activation: str = "tanh",
-        std: Any = None,
-        learn_std: bool = True,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(as_simulator(env), seed)
-        actions = self.action_format
-        self._fixed_log_std = np.zeros(actions.size)
-        if actions.discrete:
-            raise ValueError(f"{actions.space} is not continuous; use CategoricalPolicy")
-        self.model = Layers(self.observation_format, hidden, actions.size, activation)
-        self.learn_std = bool(learn_std)
-        weights = self.model.initial_params(self._weights_seed, _INITIAL_OUTPUT_GAIN)
-        self._adopt(np.append(weights, np.zeros(actions.size * self.learn_std)))
-        span = actions.high.astype(np.float64) - actions.low
+    def __init__(self, simulator: Simulator, seed: int | None, *, learn_std: bool) -> None:
+        super().__init__(simulator, seed)
+        if self.action_format.discrete:
+            raise ValueError(f"{self.action_format.space} is not continuous; use CategoricalPolicy")
+        self.learn_std, self._fixed_log_std = bool(learn_std), np.zeros(self.action_format.size)
+
+    def _set_initial_std(self, std: Any) -> None:
+        span = self.action_format.high.astype(np.float64) - self.action_format.low
         self.std = np.where((span > 0) & (span < 1e30), span / 4, 0.5) if std is None else std
 
     @property
@@ -304,6 +292,31 @@ class GaussianPolicy(Policy):
         else:
             log_std, learnt_at = self._fixed_log_std.astype(params.dtype), -1
         return Gaussian(actions.size, log_std, learnt_at, actions.low, actions.high)
+
+
+class GaussianPolicy(Gaussians):
+    """Independent normal actions whose standard deviations do not depend on the observation.
+
+    `std` is one number or one per action. It defaults to a quarter of the action's range, or to
+    0.5 where that is unbounded. With `learn_std`, its logarithms are the last of `params`.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        hidden: Sequence[int] = (),
+        activation: str = "tanh",
+        std: Any = None,
+        learn_std: bool = True,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(as_simulator(env), seed, learn_std=learn_std)
+        size = self.action_format.size
+        self.model = Layers(self.observation_format, hidden, size, activation)
+        weights = self.model.initial_params(self._weights_seed, _INITIAL_OUTPUT_GAIN)
+        self._adopt(np.append(weights, np.zeros(size * self.learn_std)))
+        self._set_initial_std(std)
 
 
 def default_policy(simulator: Simulator, hidden: Sequence[int], seed: int | None) -> Policy:

@@ -17,7 +17,7 @@ from fastpg.progress import progress_bar
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import fraction, whole_number
 from fastpg.runtime.seeds import derive_seeds
-from fastpg.runtime.state import Stateful
+from fastpg.runtime.state import State, Stateful
 from fastpg.sampling.collector import Collector, evaluate
 
 _LARGEST_PARAMETER = float(np.finfo(np.float32).max)
@@ -134,6 +134,13 @@ class Agent(Stateful, abc.ABC):
 
         save(self, path)
 
+    def logs(self) -> State:
+        """What a checkpoint holds besides `state`. It only grows, so no update has to undo it."""
+        return {"history": self.history.state()}
+
+    def restore_logs(self, logs: State) -> None:
+        self.history.restore(logs["history"])
+
     def close(self) -> None:
         """Release the environments that the agent made."""
         self.collector.close()
@@ -151,7 +158,7 @@ class Agent(Stateful, abc.ABC):
         self.require_finite(params)
         # An s.d. that overflows, or whose reciprocal does, leaves no distribution either.
         self.require_finite(np.exp(np.abs(np.append(params[self.policy.model.size :], 0))))
-        report = {}
+        params, report = self.policy.within_bounds(params), {}
         if batch is not None:
             report["kl"] = float(
                 self.policy.compare(self.policy.decisions_in(batch), params)[1].mean()

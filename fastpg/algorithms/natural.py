@@ -68,8 +68,7 @@ class NaturalPG(NaturalSteps, ChoosableCritic):
     def update(self, batch: Batch) -> Report:
         advantages = self.criticize(batch) if self.method == "fisher" else None
         taken = self.policy.decisions_in(batch)
-        sizes = np.sqrt(np.square(taken.observations, dtype=np.float64).mean(axis=0))
-        units = parameter_units(self.policy, sizes)
+        units = parameter_units(self.policy, taken.observations)
         if advantages is None:
             step = self.within_trust_region(taken, self.regression(batch, taken, units), units)
         else:
@@ -108,7 +107,7 @@ class TRPO(NaturalSteps):
         self.require_finite(step)
         before = policy.log_probs_of(taken, policy.params.astype(np.float32))
         for fraction in 0.8 ** np.arange(_BACKTRACKS):
-            candidate = policy.params + fraction * step
+            candidate = policy.within_bounds(policy.params + fraction * step)
             log_probs, divergences = policy.compare(taken, candidate)
             gain = (np.expm1(log_probs - before) * advantages).sum()
             if gain > 0 and divergences.mean() <= self.max_kl:

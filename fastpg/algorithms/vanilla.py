@@ -103,18 +103,20 @@ class BaselinePG(VanillaPG):
         return report
 
     def gradient(self, batch: Batch) -> Array:
-        q_values, lengths = self.q_values(batch), batch.episode_lengths
+        lengths, ones = batch.episode_lengths, np.ones(len(batch))
         if self.baseline == "gpomdp":
-            exact = self.exact_discounting
-            total = baselines.gpomdp_gradient(self.policy, batch, self.gamma, exact=exact)
-        elif self.baseline == "min-variance":
-            scores, terms = (
-                self.scores(batch, w, lengths) for w in (np.ones(len(batch)), q_values)
+            decay = 1.0 if self.exact_discounting else self.gamma
+            scores = weighted_scores(
+                self.policy, self.policy.decisions_in(batch), ones, lengths=ones
             )
-            total = baselines.min_variance_terms(scores, terms).sum(axis=0)
-        else:
-            total = self.scores(batch, q_values - self.baseline_values(batch, q_values))
-        return total / len(lengths)
+            rewards = batch.rewards * (self.gamma**batch.times if self.exact_discounting else 1)
+            return baselines.min_variance_gradient(lengths, scores, rewards, decay=decay)
+        q_values = self.q_values(batch)
+        if self.baseline == "min-variance":
+            scores, terms = (self.scores(batch, weights, lengths) for weights in (ones, q_values))
+            mean_q = np.divide(terms, scores, out=np.zeros_like(terms), where=scores != 0)
+            return baselines.min_variance_gradient(np.ones_like(lengths), scores, mean_q)
+        return self.scores(batch, q_values - self.baseline_values(batch, q_values)) / len(lengths)
 
     def baseline_values(self, batch: Batch, q_values: Array) -> Array:
         if callable(self.baseline):

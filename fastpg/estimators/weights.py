@@ -35,6 +35,14 @@ def cumulative_log_weights(
     return like(log_ratios, layout.restored(out))
 
 
+def decayed_sums(terms: Array, lengths: Array, decay: float) -> Array:
+    """c_t = terms_t + decay c_{t-1}, within episodes that lie end to end."""
+    layout, series, bounds = _episodes(terms, lengths, None, 0)
+    out = allocate(layout.shape, FLOAT64)
+    layout.sweep("decayed_sums", series._replace(gamma=decay, outputs=(out,)), bounds=bounds)
+    return out
+
+
 def mixture_log_weights(target_log_probs: Any, behavior_log_probs: Any, counts: Any) -> Any:
     """Log weights of M samples against the mixture of the K policies that drew `counts` of them.
 

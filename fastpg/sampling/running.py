@@ -146,7 +146,7 @@ class Run:
         try:
             self._policy.explain_failure(Decisions(*current))
         except ValueError as error:
-            raise ValueError(f"{error}, in {place} of {name}") from None
+            raise ValueError(f"{error}, in {place} of {name}") from error.__cause__
 
 
 def _row_of(field: Array | int, row: int) -> Array | int:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fastpg.kernels.sequences.step import COUNT_SLOT, LAST_VALUE_SLOT, TOTAL_SLOT, Step
-from fastpg.kernels.sequences.walk import scaled
+from fastpg.kernels.sequences.walk import nowhere, scaled
 from fastpg.simd.elementary import floor
 from fastpg.simd.lanes import Lanes, gather, minimum, scatter, where
 
@@ -149,6 +149,11 @@ def _live_log_ratio(step: Step) -> Lanes:
 @_recurrence(slots=0)
 def trajectory_log_weights(step: Step) -> None:
     step.running_sum(_live_log_ratio(step), TOTAL_SLOT)
+
+
+@_recurrence(slots=1, forward=True)
+def decayed_sums(step: Step) -> None:
+    step.write(step.accumulate(step.read(step.series.log_ratios), step.gamma, ~nowhere()))
 
 
 @_recurrence(slots=1, forward=True)

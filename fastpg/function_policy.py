@@ -1,0 +1,121 @@
+"""A hand-made control law as a policy."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from fastpg.envs.registry import as_simulator
+from fastpg.layouts import Decisions
+from fastpg.models import Layers, pass_arguments
+from fastpg.policies import Gaussians
+from fastpg.runtime.arrays import Array, as_array, finite_array
+from fastpg.runtime.checks import whole_number
+from fastpg.runtime.user_code import check_function, compile_around, described, plain
+from fastpg.spaces import ObservationFormat
+
+MAX_LAW_PARAMETERS = 1024
+
+
+class Law(Layers):
+    """The user's function, behind the same three passes as a network."""
+
+    def __init__(self, observations: ObservationFormat, outputs: int, mean: Any, size: int) -> None:
+        super().__init__(observations, (), outputs, "tanh")
+        self.mean, self.size, self.table, self.sample_seconds = mean, size, False, 3e-8
+        self._compiled = _Compiled()
+
+    @property
+    def is_linear(self) -> bool:
+        return False
+
+    def pass_address(self, name: str, dtype: np.dtype[Any]) -> int:
+        if not self._compiled:
+            from fastpg.kernels.laws import law_passes
+
+            self._compiled.update(law_passes(self.mean, self.inputs, self.size, self.outputs))
+        if (name, dtype) not in self._compiled:
+            arguments = pass_arguments(name, dtype)
+            self._compiled[name, dtype] = compile_around(
+                self._compiled[name], arguments, [self.mean]
+            )
+        return int(self._compiled[name, dtype])
+
+    def units(self, params: Array, observations: Array, sizes: Array, output_sizes: Any) -> Array:
+        rows = np.ascontiguousarray(observations[:: len(observations) // 256 + 1], np.float64)
+        units, nudges = np.maximum(np.abs(params), 1), 1e-6 * np.maximum(np.abs(params), 1e-3)
+        outputs = self.evaluate(params, rows)
+        for index, nudge in enumerate(np.diag(nudges)):
+            slopes = (self.evaluate(params + nudge, rows) - outputs) / (
+                nudges[index] * output_sizes
+            )
+            if effect := np.sqrt(np.square(slopes).sum(axis=1).mean()):
+                units[index] = 1 / effect
+        return units
+
+
+class _Compiled(dict[Any, Any]):
+    """Machine code, which copies share and other processes make for themselves."""
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Compiled, ()
+
+
+class FunctionPolicy(Gaussians):
+    """Gaussian noise of fixed `std` around your `mean(observation, params, out)`.
+
+    The function fills `out` with the action. Numba compiles it, and it is differentiated for you.
+    `bounds` holds one (low, high) per parameter, with None for no limit; learning stays inside.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        mean: Callable[[Array, Array, Array], object],
+        params: Any,
+        *,
+        std: Any = None,
+        bounds: Any = None,
+        seed: int | None = None,
+    ) -> None:
+        check_function("mean", mean, ("observation", "params", "out"))
+        super().__init__(as_simulator(env), seed, learn_std=False)
+        start = finite_array("params", np.ravel(as_array("params", params)))
+        size = whole_number("the number of params", start.size, most=MAX_LAW_PARAMETERS)
+        self.model: Law = Law(self.observation_format, self.action_format.size, mean, size)
+        self._adopt(start)
+        self.bounds = self.bounds if bounds is None else _low_and_high(bounds, start)
+        self._set_initial_std(std)
+        self.records()  # compiles, so that a mistake shows here
+
+    def explain_failure(self, decisions: Decisions) -> NoReturn:
+        rows = decisions.observations.astype(np.float64)
+        broken = ~np.isfinite(self.model.evaluate(self.params, rows)).all(axis=1)
+        if not broken.any() or not np.isfinite(rows).all():
+            super().explain_failure(decisions)
+        observation, problem = (
+            rows[broken.argmax()],
+            f"{described(self.model.mean)} gave no finite action",
+        )
+        try:
+            with np.errstate(all="ignore"):
+                plain(self.model.mean)(
+                    observation, self.params.copy(), np.zeros(self.model.outputs)
+                )
+        except Exception as error:
+            raise ValueError(f"{problem} for {observation}: {error!r}") from error
+        raise ValueError(f"{problem} for {observation}")
+
+
+def _low_and_high(bounds: Any, params: Array) -> tuple[Array, Array]:
+    """Pairs as SciPy takes them, or else all the lows and then all the highs."""
+    table = np.array(bounds, np.float64)  # None becomes NaN
+    for reading in (table.T, table):
+        if reading.shape in ((2,), (2, params.size)):
+            low, high = np.fmax(reading[0], -np.inf + params), np.fmin(reading[1], np.inf + params)
+            if ((low <= params) & (params <= high)).all():
+                return low, high
+    raise ValueError(f"bounds must be one (low, high) around each of {params}, not {bounds!r}")

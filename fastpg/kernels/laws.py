@@ -1,0 +1,75 @@
+"""A user's `mean(observation, params, out)` in a network's place, differentiated numerically."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import carray
+
+from fastpg.kernels.workspace import padded
+from fastpg.layouts import BLOCK, Network, Workspace
+from fastpg.simd.inlining import jit
+from fastpg.simd.native import copy, stack_array
+from fastpg.simd.values import Pointer
+
+
+def law_passes(mean: Any, inputs: int, size: int, outputs: int) -> dict[str, Callable[..., int]]:
+    """The law always computes in float64, with its indices checked. If it raises, it gives NaN."""
+    law = jit(mean, boundscheck=True)
+
+    @jit
+    def apply(model: Network, seen: Pointer, nudged: int, nudge: float, out: Pointer) -> None:
+        observation, params = stack_array(inputs, np.float64), stack_array(size, np.float64)
+        for index in range(inputs):
+            observation[index] = seen[index]
+        for index in range(size):
+            params[index] = model.params[index]
+        params[nudged] += nudge
+        result = carray(out, outputs)
+        result.fill(0)
+        try:
+            law(carray(observation, inputs), carray(params, size), result)
+        except Exception:
+            result.fill(np.nan)
+
+    @jit
+    def differentiate(model: Network, seen: Pointer, index: int, slopes: Pointer) -> None:
+        behind, nudge = stack_array(outputs, np.float64), 1e-6 * max(abs(model.params[index]), 1e-3)
+        apply(model, seen, index, nudge, slopes)
+        apply(model, seen, index, -nudge, behind)
+        for unit in range(outputs):
+            slopes[unit] = (slopes[unit] - behind[unit]) / (2 * nudge)
+
+    def forward(
+        model: Network, work: Workspace, observations: Pointer, count: int, keep: int
+    ) -> int:
+        out = stack_array(outputs, np.float64)
+        copy(work.inputs, observations, count * inputs)
+        for sample in range(padded(count)):
+            if sample < count:
+                apply(model, observations + sample * inputs, 0, 0.0, out)
+            for unit in range(outputs):
+                work.outputs[unit * BLOCK + sample] = out[unit]
+        return 0
+
+    def backward(model: Network, work: Workspace, count: int, gradient: Pointer) -> int:
+        slopes = stack_array(outputs, np.float64)
+        for sample in range(count):
+            for index in range(size):
+                differentiate(model, work.inputs + sample * inputs, index, slopes)
+                for unit in range(outputs):
+                    gradient[index] += slopes[unit] * work.delta[unit * BLOCK + sample]
+        return 0
+
+    def tangent(model: Network, work: Workspace, count: int, direction: Pointer) -> int:
+        slopes = stack_array(outputs, np.float64)
+        for at in range(outputs * BLOCK):
+            work.delta[at] = 0
+        for sample in range(count):
+            for index in range(size):
+                differentiate(model, work.inputs + sample * inputs, index, slopes)
+                for unit in range(outputs):
+                    work.delta[unit * BLOCK + sample] += slopes[unit] * direction[index]
+        return 0
+
+    return {"forward": forward, "backward": backward, "tangent": tangent}

@@ -1,0 +1,1 @@
+"""Learning from every past episode, by importance sampling."""
