@@ -1,4 +1,4 @@
-"""Tune a hand-made PD controller in 100 trials, and compare before and after on the same episodes."""
+"""Tune a hand-made PD controller in 100 trials; compare before and after on the same episodes."""
 
 import numpy as np
 

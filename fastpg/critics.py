@@ -101,7 +101,8 @@ class LeastSquaresCritic(Critic):
         rows = observations.reshape(times.size, *self._format.shape)
         if self._own_features is None:
             return quadratic_features(
-                self.first_seen.standardize(rows.reshape(times.size, -1)), times * (self.horizon > 0)
+                self.first_seen.standardize(rows.reshape(times.size, -1)),
+                times * (self.horizon > 0),
             )
         features = finite_array("features", self._own_features(rows))
         if features.ndim != 2 or len(features) != len(rows):
@@ -120,9 +121,13 @@ class LeastSquaresCritic(Critic):
         if not self.first_seen.count:  # fixed from then on, so that batches share their features
             self.first_seen.add(batch.observations)
         lengths = batch.episode_lengths
-        if len(lengths) and self.horizon >= 0:  # time tells the value only if the clock ends episodes
+        if (
+            len(lengths) and self.horizon >= 0
+        ):  # time tells the value only if the clock ends episodes
             self.horizon = self.horizon or int(lengths[0])
-            if (lengths != self.horizon).any() or not batch.terminated.ravel()[batch.ended.rows].all():
+            if (lengths != self.horizon).any() or not batch.terminated.ravel()[
+                batch.ended.rows
+            ].all():
                 self.horizon = -1
         features = self._features(batch.observations, batch.times)
         self.gram = _MEMORY * self.gram + cross_products(features, features)

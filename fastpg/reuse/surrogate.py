@@ -46,6 +46,7 @@ class Surrogate:
         self.errors = self._centred(errors)
         self._signal = self._centred(errors - explained)
         self.has_signal = bool(self.errors.std() > 1e-9 * np.abs(batch.rewards).max())
+        self.has_signal &= self._basis is not None or len(store) > 1
         if self._basis is None and self.has_signal:
             self._search_few_directions(units)
 
@@ -82,6 +83,9 @@ class Surrogate:
         residuals = weighted * (self._signal - np.einsum("ij,j", scores, solution))[:, None]
         noise = np.trace(solve_with_ridge(damped, cross_products(residuals, residuals), 0))
         gain, curvature = gradient @ solution, solution @ fisher @ solution
+        # With few steps per parameter the fit absorbs the noise, and the residuals understate it.
+        spare = 1 - 2 * len(solution) * np.square(self.shares).sum()
+        noise /= max(spare, 1e-6) ** 2
         if not (gain > 0 and curvature > 0):
             return np.zeros_like(params)
         length = min(np.sqrt(2 * max_kl / curvature), _LONGEST_STEP / np.sqrt(solution @ solution))
@@ -105,11 +109,19 @@ class Surrogate:
         return np.asarray(noise[:, first] * noise[:, second] - (first == second))
 
     def _search_few_directions(self, units: Array) -> None:
-        """The plain and the natural gradient, and the scores along them."""
+        """The plain and the natural gradient of every other episode, to be judged on the rest.
+
+        Its own data would vouch for a direction even if that were pure noise.
+        """
         policy, taken = self._policy, self._store.taken
+        judges = np.repeat(np.arange(len(self._store))[::-1] % 2, self._store.lengths)
+        proposers, self._reliability = self.shares * (1 - judges), self._reliability * judges
+        self.shares = self.shares * judges / (self.shares * judges).sum()
         single = policy.decisions_in(self._store.batch)
-        gradient = weighted_scores(policy, single, self.shares * self._signal / self._signal.std())
-        natural = natural_direction(policy, single, gradient, units, _DAMPING, 10, self.shares)
+        gradient = weighted_scores(policy, single, proposers * self._signal / self._signal.std())
+        natural = natural_direction(
+            policy, single, gradient, units, _DAMPING, 10, proposers / proposers.sum()
+        )
         directions = np.linalg.qr(np.column_stack([natural / units, gradient * units]))[0]
         self._basis = units[:, None] * directions
 
