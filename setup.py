@@ -7,6 +7,7 @@ from setuptools import Extension, find_packages, setup
 SOURCES = {
     "fastpg.runtime._arrays": "ext/arrays.pyx",
     "fastpg.runtime._launch": "ext/launch.pyx",
+    "fastpg.envs._native": "ext/native.pyx",
     "fastpg.envs._bridge": "ext/bridge.pyx",
 }
 

@@ -1,5 +1,6 @@
 """Policy-gradient reinforcement learning in compiled code, on every CPU core."""
 
+from fastpg import kernels
 from fastpg.algorithms.advantage import AdvantagePG
 from fastpg.algorithms.base import Agent, DivergenceError
 from fastpg.algorithms.importance_sampling import ImportanceSamplingPG
@@ -7,10 +8,13 @@ from fastpg.algorithms.natural import TRPO, NaturalPG
 from fastpg.algorithms.ppo import PPO
 from fastpg.algorithms.vanilla import BaselinePG, VanillaPG
 from fastpg.batch import Batch
+from fastpg.c_api import get_include
 from fastpg.checkpoint import CheckpointError, load
 from fastpg.diagnostics import GradientStatistics, gradient_statistics
+from fastpg.envs.native import NativeEnv
+from fastpg.envs.numba_env import NumbaEnv
 from fastpg.envs.registry import make
-from fastpg.envs.simulator import SimulatorError
+from fastpg.envs.simulator import SimulatorError, Spaces
 from fastpg.estimators.conventions import (
     from_episode_starts,
     next_step_autoreset,
@@ -18,7 +22,6 @@ from fastpg.estimators.conventions import (
 )
 from fastpg.estimators.off_policy import OffPolicyValue, off_policy_value
 from fastpg.estimators.returns import (
-    VTrace,
     discounted_returns,
     gae,
     lambda_returns,
@@ -37,6 +40,7 @@ from fastpg.estimators.weights import (
 from fastpg.function_policy import FunctionPolicy
 from fastpg.gradients import policy_gradient
 from fastpg.history import History
+from fastpg.layouts import VTrace
 from fastpg.policies import CategoricalPolicy, GaussianPolicy, Policy
 from fastpg.reuse.value import ImportanceSampledValue
 from fastpg.runtime.threads import get_num_threads, set_num_threads
@@ -60,10 +64,13 @@ __all__ = [
     "History",
     "ImportanceSampledValue",
     "ImportanceSamplingPG",
+    "NativeEnv",
     "NaturalPG",
+    "NumbaEnv",
     "OffPolicyValue",
     "Policy",
     "SimulatorError",
+    "Spaces",
     "VTrace",
     "VanillaPG",
     "cumulative_log_weights",
@@ -72,8 +79,10 @@ __all__ = [
     "evaluate",
     "from_episode_starts",
     "gae",
+    "get_include",
     "get_num_threads",
     "gradient_statistics",
+    "kernels",
     "lambda_returns",
     "load",
     "make",

@@ -7,13 +7,19 @@ from collections.abc import Sequence
 
 from fastpg.algorithms.catalog import ALGORITHMS, algorithm_named
 from fastpg.archive import require_writable
+from fastpg.c_api import write_library
 
 DEFAULT_STEPS = 1_000_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="fastpg")
-    train = parser.add_subparsers(required=True).add_parser("train", help="train a policy")
+    commands = parser.add_subparsers(required=True)
+    export = commands.add_parser("export-c", help="write a C library that needs no Python")
+    export.add_argument("directory")
+    export.set_defaults(run=lambda arguments: print(*write_library(arguments.directory), sep="\n"))
+    train = commands.add_parser("train", help="train a policy")
+    train.set_defaults(run=_train)
     train.add_argument("env", help="an environment id, such as CartPole-v1")
     train.add_argument("--algo", default="ppo", help=", ".join(ALGORITHMS))
     budget = train.add_mutually_exclusive_group()
@@ -23,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     train.add_argument("--save", metavar="FILE")
     arguments = parser.parse_args(argv)
     try:
-        _train(arguments)
+        arguments.run(arguments)
     except (ValueError, OSError, MemoryError, FloatingPointError, RuntimeError) as error:
         print(f"fastpg: {error}", file=sys.stderr)
         return 1

@@ -91,6 +91,9 @@ class FunctionPolicy(Gaussians):
         self._set_initial_std(std)
         self.records()  # compiles, so that a mistake shows here
 
+    def export(self) -> Array:
+        raise ValueError("a FunctionPolicy is your own code; call it with its params")
+
     def explain_failure(self, decisions: Decisions) -> NoReturn:
         rows = decisions.observations.astype(np.float64)
         broken = ~np.isfinite(self.model.evaluate(self.params, rows)).all(axis=1)

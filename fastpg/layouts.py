@@ -71,6 +71,10 @@ class Network(NamedTuple):
     limit: float
 
 
+class LinkedNetwork(Network):
+    """A network whose forward pass is linked into the kernel, for code that leaves this process."""
+
+
 class Categorical(NamedTuple):
     """`size` independent choices: the i-th has `choices[i]` logits, numbered from `starts[i]`."""
 
@@ -181,6 +185,7 @@ class Groups(NamedTuple):
     row_stop: Buffer
     ending: Buffer
     ending_stop: Buffer
+    steps: Buffer
     failure: Buffer
     culprit: Buffer
 
@@ -211,10 +216,32 @@ SCAN_WIDTH = 8  # float64 lanes that the estimators work on at once
 ACROSS, TRANSPOSED = 0, -1  # ways to sweep, besides along a few interleaved sequences
 WIDEST_CHUNK = 2048  # sequences whose carried state a thread keeps on its stack
 
-# Bits that an estimator's kernel sets to report bad input.
-BAD_TERMINATED, BAD_TRUNCATED, BAD_MASK, BAD_GAMMA, BAD_LAM, NO_NEXT_VALUE, NO_LAST_VALUE = (
-    1 << bit for bit in range(7)
-)
+# Bits that kernels set to report bad input. fastpg.h has the same.
+BAD_TERMINATED, BAD_TRUNCATED, BAD_MASK, BAD_GAMMA, BAD_LAM = 1, 2, 4, 8, 16
+NO_NEXT_VALUE, NO_LAST_VALUE, BAD_ARGUMENT, BAD_POLICY, NO_ACTION = 32, 64, 128, 256, 512
+FAULTS = {
+    BAD_MASK: "mask must hold only 0 and 1",
+    BAD_TERMINATED: "terminated must hold only 0 and 1",
+    BAD_TRUNCATED: "truncated must hold only 0 and 1",
+    BAD_GAMMA: "every gamma must be in [0, 1]",
+    BAD_LAM: "every lam must be in [0, 1]",
+    NO_NEXT_VALUE: (
+        "a step is truncated but not terminated, so it needs the value of the state that it "
+        "reached: pass next_values"
+    ),
+    NO_LAST_VALUE: (
+        "a sequence's last step is not terminated, so it needs the value of the state that it "
+        "reached: pass last_value or next_values"
+    ),
+    BAD_ARGUMENT: "give next_values or last_value, not both, and keep n and the limits above 0",
+    BAD_POLICY: "the policy's data are damaged, or from another version",
+    NO_ACTION: "an observation is not finite or not in its space, or no action is valid",
+}
+
+
+class VTrace(NamedTuple):
+    targets: Any
+    advantages: Any
 
 
 class Extent(NamedTuple):
@@ -302,3 +329,88 @@ class ClippedObjective(NamedTuple):
     divergence: Buffer
     masks: Buffer
     actions: Buffer
+
+
+HOSTED_ESTIMATORS = (
+    "discounted_returns",
+    "n_step_returns",
+    "td_advantages",
+    "gae",
+    "lambda_returns",
+    "vtrace",
+    "retrace",
+    "trajectory_log_weights",
+    "cumulative_log_weights",
+)
+
+
+class HostSeries(NamedTuple):
+    """`fastpg_series` in fastpg.h."""
+
+    steps: int
+    sequences: int
+    rewards: Buffer
+    values: Buffer
+    log_ratios: Buffer
+    q_values: Buffer
+    next_values: Buffer
+    last_value: Buffer
+    terminated: Buffer
+    truncated: Buffer
+    mask: Buffer
+    gamma: float
+    lam: float
+    n: int
+    rho_max: float
+    c_max: float
+    pg_rho_max: float
+    out: Buffer
+    advantages: Buffer
+    scratch: Buffer
+
+
+class Acting(NamedTuple):
+    """`fastpg_acting` in fastpg.h."""
+
+    data: Buffer
+    size: int
+    observations: Buffer
+    masks: Buffer
+    stream: Buffer
+    actions: Buffer
+    raw_actions: Buffer
+    log_probs: Buffer
+    scratch: Buffer
+
+
+class ExportHeader(NamedTuple):
+    """The first words of an exported policy. From `shapes` on, each says where an array starts."""
+
+    magic: int
+    checksum: int
+    words: int
+    inputs: int
+    states: int
+    outputs: int
+    layers: int
+    size: int
+    activation: int
+    limit: int
+    action_size: int
+    mask_size: int
+    scratch_size: int
+    input_rows: int
+    hidden_rows: int
+    widest: int
+    shapes: int
+    params: int
+    shift: int
+    scale: int
+    choices: int
+    log_std: int
+    low: int
+    high: int
+
+
+EXPORT_MAGIC = int.from_bytes(b"fastpg\x00\x01", "little")  # the last byte is the version
+EXPORT_HEADER_WORDS = len(ExportHeader._fields)

@@ -10,6 +10,7 @@ import numpy as np
 from fastpg.batch import Batch
 from fastpg.envs.registry import as_simulator
 from fastpg.envs.simulator import Simulator
+from fastpg.export import exported
 from fastpg.layouts import Categorical, Decisions, Gaussian
 from fastpg.models import NORMALIZED_LIMIT, Layers
 from fastpg.runtime.arrays import Array, finite_array, require_finite
@@ -110,6 +111,11 @@ class Policy(Stateful, abc.ABC):
 
     def within_bounds(self, params: Array) -> Array:
         return params if self.bounds is Policy.bounds else np.clip(params, *self.bounds)
+
+    def export(self) -> Array:
+        """The policy as plain data, for `fastpg.kernels` and C. Save it with `.tofile(path)`."""
+        network, head = self.records()
+        return exported(self.model, network, head, self.observation_format.states)
 
     def copy(self) -> Self:
         return copy.deepcopy(self)

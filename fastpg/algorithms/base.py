@@ -12,6 +12,7 @@ import numpy as np
 from fastpg.batch import Batch, join_episodes
 from fastpg.envs.registry import as_simulator
 from fastpg.history import History
+from fastpg.logged import logged_episode
 from fastpg.policies import Policy, default_policy
 from fastpg.progress import progress_bar
 from fastpg.runtime.arrays import Array
@@ -40,6 +41,7 @@ class Agent(Stateful, abc.ABC):
     gamma: float = 0.99
     num_envs: int | None = None
 
+    bootstraps: ClassVar[bool] = True  # whether the state after a time limit matters
     default_hidden: ClassVar[tuple[int, ...]] = ()
     saved: ClassVar[tuple[str, ...]] = ("policy",)
 
@@ -99,12 +101,46 @@ class Agent(Stateful, abc.ABC):
         with progress_bar(budget, unit[:-1], progress) as advance:
             while spent < budget:
                 began = time.perf_counter()
-                self._absorb(self.collect(None if episodes is None else budget - spent), began)
+                try:
+                    batch = self.collect(None if episodes is None else budget - spent)
+                except BaseException as error:
+                    if hasattr(error, "finished"):
+                        self._absorb(error.finished, began)
+                    raise
+                self._absorb(batch, began)
                 spent = getattr(self, unit) - start
                 advance(spent, self.history.latest["returns"])
                 if callback is not None and callback(self) in (True,):
                     break
         return self.history
+
+    def tell(
+        self,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        *,
+        terminated: bool,
+        final_observation: Any = None,
+        action_masks: Any = None,
+    ) -> None:
+        """Learn from one episode that the host ran with `policy.sample`.
+
+        Give one observation per action, and the actions unclipped. If the episode was cut short,
+        `terminated` is false and `final_observation` is the state that it had reached.
+        """
+        began = time.perf_counter()
+        if np.ndim(terminated) or terminated not in (0, 1):
+            raise ValueError(f"terminated must be one flag for the episode, not {terminated!r}")
+        if self.bootstraps and not terminated and final_observation is None:
+            raise ValueError("an episode that did not terminate needs its final_observation")
+        ending = {"final_observation": final_observation, "action_masks": action_masks}
+        self._absorb(
+            logged_episode(
+                self.policy, observations, actions, rewards, terminated=terminated, **ending
+            ),
+            began,
+        )
 
     def evaluate(
         self,

@@ -36,6 +36,7 @@ class VanillaPG(Agent):
     optimizer: str = "adam"
     learning_rate: float = 0.05
 
+    bootstraps = False
     saved: ClassVar[tuple[str, ...]] = ("policy", "ascent")
 
     def set_up(self) -> None:

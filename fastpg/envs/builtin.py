@@ -13,7 +13,7 @@ from fastpg.runtime.cache import kernel
 
 
 class BuiltInEnv(CompiledEnv):
-    resumable = True
+    resumable = timed = True
     fixed_names: frozenset[str] = frozenset()  # the parameters, once they are compiled in
 
     def __init__(

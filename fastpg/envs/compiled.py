@@ -28,7 +28,7 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
         name: str,
         observation_space: Space[Any],
         action_space: Space[Any],
-        max_steps: int | None,
+        max_steps: float | None,
     ) -> None:
         super().__init__(observation_space, action_space)
         self.name = name
@@ -124,7 +124,7 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
     def _call(self, function: int) -> tuple[Any, dict[str, Any]]:
         instances, block = self._running()
         if _bridge.call(function, block) != 1:
-            raise instances.failure(0)
+            raise instances.failure(0, block.actions[0])
         flat = block.observations[0].copy()
         if self.observation_format.states:
             observation = int(flat[0])

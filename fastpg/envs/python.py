@@ -51,9 +51,9 @@ class PythonInstances(Instances):
         self.states[:, 0] = np.arange(count)
         self.gave_masks = False
 
-    def failure(self, instance: int) -> BaseException:
+    def failure(self, instance: int, action: Array) -> BaseException:
         error, self._bridge.error = self._bridge.error, None
-        return error or super().failure(instance)
+        return error or super().failure(instance, action)
 
     def record(self, observation: Any, mask: Any, rows: Array, masks: Array, row: int) -> None:
         rows[row] = self._observations.flatten(observation).ravel()

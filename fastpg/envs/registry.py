@@ -14,6 +14,7 @@ from fastpg.envs.compiled import time_limit
 from fastpg.envs.lqr import LQR, moving_particle
 from fastpg.envs.python import GymnasiumSimulator
 from fastpg.envs.simulator import Simulator
+from fastpg.envs.vector import VectorSimulator
 from fastpg.runtime.arrays import as_array
 from fastpg.runtime.checks import choice
 
@@ -123,6 +124,8 @@ def as_simulator(env: Any) -> Simulator:
     made = create() if create else env
     if isinstance(made, Simulator):
         return made
+    if isinstance(made, gymnasium.vector.VectorEnv):
+        return VectorSimulator(made)
     if isinstance(made, gymnasium.Env):
         simulator = GymnasiumSimulator(made, create)
         if isinstance(env, str) and _comes_with_gymnasium(simulator.name):

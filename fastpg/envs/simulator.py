@@ -12,7 +12,11 @@ from fastpg.spaces import ActionFormat, ObservationFormat
 
 
 class SimulatorError(RuntimeError):
-    """A simulator raised an exception or reported a failure."""
+    """A simulator raised an exception or reported a failure, with this `code` if it is native."""
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class Instances:
@@ -23,7 +27,7 @@ class Instances:
         self.states: Array = np.zeros((count, functions.state_size))
         self.gave_masks = True
 
-    def failure(self, instance: int) -> BaseException:
+    def failure(self, instance: int, action: Array) -> BaseException:
         """Why the last call failed on this instance."""
         return SimulatorError("it reported a failure")
 
@@ -42,7 +46,9 @@ class Simulator(abc.ABC):
     thread_safe = False
     recipe: dict[str, Any] | None = None  # arguments of `make` that give this environment again
     resumable = False  # whether an instance's state vector is all there is to it
-    step_seconds = 1e-3  # an estimate, which decides how work is split
+    in_lockstep = False  # whether its instances can only be stepped all together
+    step_seconds = 0.05  # decides how work is split; assumed slow until it has been timed
+    timed = False
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         self.observation_format = ObservationFormat(observation_space)
@@ -62,3 +68,12 @@ class Simulator(abc.ABC):
     @abc.abstractmethod
     def open(self, count: int) -> Instances:
         """Create `count` instances, which have yet to be reset."""
+
+
+class Spaces(Simulator):
+    """Stands for an environment that the host steps itself, handing episodes to `agent.tell`."""
+
+    name = "the host's environment"
+
+    def open(self, count: int) -> Instances:
+        raise ValueError("Spaces cannot be stepped; use agent.tell, or pass a real env")

@@ -20,22 +20,6 @@ _SECONDS_PER_ELEMENT = 4e-10
 _FEWEST_TRANSPOSED = 12  # sequences, of the 16 that a transposed square holds
 _NARROWEST_CHUNK = 32  # narrower ones would have threads share cache lines
 
-_FAULTS = {
-    layouts.BAD_MASK: "mask must hold only 0 and 1",
-    layouts.BAD_TERMINATED: "terminated must hold only 0 and 1",
-    layouts.BAD_TRUNCATED: "truncated must hold only 0 and 1",
-    layouts.BAD_GAMMA: "every gamma must be in [0, 1]",
-    layouts.BAD_LAM: "every lam must be in [0, 1]",
-    layouts.NO_NEXT_VALUE: (
-        "a step is truncated but not terminated, so it needs the value of the state that it "
-        "reached: pass next_values"
-    ),
-    layouts.NO_LAST_VALUE: (
-        "a sequence's last step is not terminated, so it needs the value of the state that it "
-        "reached: pass last_value or next_values"
-    ),
-}
-
 
 def layout_of(name: str, leader: Array, axis: int) -> "Layout":
     strides = None if leader.flags.c_contiguous else leader.strides
@@ -134,7 +118,7 @@ class Layout:
             tasks, extent = 8 * threads - 7, extent._replace(slabs=len(bounds) - 1, bounds=bounds)
         run = kernel("sequences.sweeps.sweep", name, self._traversal, *constants)
         if faults := run(tasks, threads, series, extent):
-            raise ValueError(next(text for fault, text in _FAULTS.items() if faults & fault))
+            raise ValueError(next(text for fault, text in layouts.FAULTS.items() if faults & fault))
 
     def _divide(self, threads: int) -> tuple[int, Extent]:
         chunk = inner = max(self.inner, 1)

@@ -11,18 +11,14 @@ Index t is one transition, along `axis`. Every function follows one rule at epis
 `gamma` and `lam` are numbers or arrays shaped like `rewards`. Below, d_t = r_t + gamma V'_t - V_t.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from fastpg.estimators.call import Call
+from fastpg.layouts import VTrace
 from fastpg.runtime.checks import real_number, whole_number
 from fastpg.runtime.memory import allocate
 
 _LONGEST_SHORT_WINDOW = 6  # beyond it, the two passes whose time does not depend on n are faster
-
-
-class VTrace(NamedTuple):
-    targets: Any
-    advantages: Any
 
 
 def discounted_returns(

@@ -15,9 +15,17 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.kernels import categorical, gaussian
+from fastpg.kernels import categorical, gaussian, network
 from fastpg.kernels.workspace import padded
-from fastpg.layouts import BLOCK, Categorical, Decisions, Gaussian, Workspace
+from fastpg.layouts import (
+    BLOCK,
+    Categorical,
+    Decisions,
+    Gaussian,
+    LinkedNetwork,
+    Network,
+    Workspace,
+)
 from fastpg.simd.inlining import by_record, inline, jit, spliced
 from fastpg.simd.lanes import (
     LANES,
@@ -44,9 +52,13 @@ add_entropy_slope, metric, divergence = map(
 )
 
 
-@inline
-def forward(model: Any, work: Workspace, observations: Pointer, count: Any, keep: Any) -> None:
+def _forward_by_address(
+    model: Any, work: Workspace, observations: Pointer, count: Any, keep: Any
+) -> None:
     call_with_struct(model.forward, (model, work, observations, count, keep))
+
+
+forward = by_record({Network: _forward_by_address, LinkedNetwork: network.forward})
 
 
 @inline

@@ -170,6 +170,8 @@ def advance(
         and not plan.failures[0]
         and not cancelled(task)
     ):
+        groups.row[group] = row + active  # so that a failure below loses no episode that has ended
+        groups.steps[group] += active
         _record_inputs(fleet, tape, sizes, first, active, row)
         if not plan.num_envs:
             copy(tape.episodes + row, fleet.episodes + first, active)
@@ -216,6 +218,7 @@ def advance(
                     return _fail(groups, plan, task, ENDLESS_EPISODE, instance)
                 _log_ending(endings, ending, fleet, instance, row + offset, model.inputs)
                 ending += 1
+                groups.ending[group] = ending
 
                 if plan.num_envs:
                     fleet.episodes[instance] += plan.num_envs
@@ -248,7 +251,7 @@ def advance(
                 for word in range(simulator.state_size):
                     here[word], there[word] = there[word], here[word]
 
-    groups.active[group], groups.row[group], groups.ending[group] = active, row, ending
+    groups.active[group], groups.row[group] = active, row
     groups.claimed[group], groups.claimed_stop[group] = claimed, claimed_stop
     return 0
 

@@ -15,13 +15,19 @@ from fastpg.simd.inlining import OPTIONS, pointer_type
 _C_LIBRARY = {"memcpy", "memmove", "memset"}
 
 
-def compile_kernel(name: str, constants: tuple[Any, ...], arguments: tuple[object, ...]) -> bytes:
+def compile_kernel(
+    name: str,
+    constants: tuple[Any, ...],
+    arguments: tuple[object, ...],
+    symbol: str = machine.ENTRY_SYMBOL,
+) -> bytes:
     path, _, attribute = name.rpartition(".")
     function = getattr(importlib.import_module(f"fastpg.kernels.{path}"), attribute)
     module = kernel_module(function(*constants) if constants else function, arguments)
     needed = {f.name for f in module.functions if f.is_declaration and f.name[:5] != "llvm."}
     if needed - _C_LIBRARY:
         raise RuntimeError(f"a kernel may not allocate or raise, but {name} calls {needed}")
+    module.get_function(machine.ENTRY_SYMBOL).name = symbol
     return bytes(machine.target_machine().emit_object(module))
 
 
@@ -64,7 +70,9 @@ def _type_of(example: object) -> Any:
 def _entry_point(callee: Any) -> str:
     kinds = [str(argument.type) for argument in callee.arguments]
     struct = f"{{ {', '.join(kinds)} }}"
-    fields = (f"%field{i} = extractvalue {struct} %all, {i}" for i in range(len(kinds)))
+    fields = [f"%field{i} = extractvalue {struct} %all, {i}" for i in range(len(kinds))]
+    if kinds == ["ptr"]:  # a lone pointer stands for the words themselves, to be written to
+        fields = ["%field0 = getelementptr i8, ptr %words, i64 0"]
     arguments = ", ".join(f"{kind} %field{i}" for i, kind in enumerate(kinds))
     return f"""
         declare i64 @"{callee.name}"({", ".join(kinds)})

@@ -67,6 +67,7 @@ def compile_around(
     from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
     from fastpg.runtime.compiler import kernel_module
+    from fastpg.simd.vector_math import with_vector_math
 
     try:
         module = kernel_module(kernel, examples)
@@ -77,4 +78,4 @@ def compile_around(
         raise TypeError(
             f"Numba cannot compile {culprits}:\n{text.split('During: ')[0].strip()}"
         ) from None
-    return machine.load(machine.target_machine().emit_object(module))
+    return machine.load(machine.target_machine().emit_object(with_vector_math(module)))

@@ -16,6 +16,7 @@ from fastpg.runtime.seeds import derive_seeds
 from fastpg.runtime.state import State, conforming
 from fastpg.runtime.threads import get_num_threads
 from fastpg.sampling import tapes
+from fastpg.sampling.lockstep import Queues
 from fastpg.sampling.running import Run, new_fleet
 
 _INSTANCES_PER_THREAD = 64
@@ -43,6 +44,7 @@ class Collector:
         self.first_episode = 0  # of the fleet's numbering, or of the next one if there is no fleet
         self.fleet: Fleet | None = None  # the episodes that `steps=` left open
         self._instances: Instances | None = None
+        self._queues: Queues | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -55,10 +57,13 @@ class Collector:
     ) -> Batch:
         """Whole `episodes` end to end, or `steps` steps of every environment.
 
-        Asking for whole episodes, and any error, drops the episodes that were open.
+        Asking for whole episodes, and any error, drops the episodes that were open. An error
+        in whole episodes carries those that had ended, if any, as a batch named `finished`.
         """
         if (episodes is None) == (steps is None):
             raise ValueError("give either episodes or steps")
+        if self.simulator.in_lockstep:
+            return self._collect_in_lockstep(policy, episodes, steps, False)
         if steps is not None:
             return self._collect_steps(policy, whole_number("steps", steps))
         assembler = self._run_episodes(policy, episodes, keep_steps=True)
@@ -66,19 +71,25 @@ class Collector:
 
     def returns(self, policy: Policy, *, episodes: int, deterministic: bool = False) -> Array:
         """One undiscounted return per episode, keeping none of the steps."""
+        if self.simulator.in_lockstep:
+            return self._collect_in_lockstep(policy, episodes, None, deterministic).episode_returns
         return self._run_episodes(policy, episodes, deterministic=deterministic).returns
 
     def reward_rates(self, policy: Policy, *, steps: int, deterministic: bool = False) -> Array:
         """Each environment's mean reward over its next `steps` steps, keeping none of them."""
         steps, count = whole_number("steps", steps), self.num_envs or 1
+        collect: Any = self._collect_steps
+        if self.simulator.in_lockstep:
+            collect = functools.partial(self._collect_in_lockstep, episodes=None)
         chunk, totals = max(_PACKED_TAPE_BYTES // (16 * count), 1), np.zeros(count)
         for done in range(0, steps, chunk):
-            totals += self._collect_steps(
-                policy, min(chunk, steps - done), deterministic
+            totals += collect(
+                policy, steps=min(chunk, steps - done), deterministic=deterministic
             ).rewards.sum(0)
         return totals / steps
 
     def drop_open_episodes(self) -> None:
+        self._queues = None
         if self.fleet is not None:
             self.first_episode += int(self.fleet.episodes.max()) + 1
             self.fleet = None
@@ -135,6 +146,31 @@ class Collector:
             raise ValueError(f"policy must be a fastpg policy, not {policy!r}")
         policy.require_fit(self.simulator)
 
+    def _collect_in_lockstep(
+        self, policy: Policy, episodes: Any, steps: Any, deterministic: bool
+    ) -> Batch:
+        simulator = self.simulator
+        wanted = (
+            whole_number("steps", steps) if episodes is None else whole_number("episodes", episodes)
+        )
+        instances: Any = self.instances(simulator.fixed_count or 1)
+
+        def source(count: int) -> tuple[Batch, Array]:
+            instances.fillers = []
+            return self._collect_steps(policy, count, deterministic), np.array(instances.fillers)
+
+        if episodes is not None:
+            self.drop_open_episodes()
+        queues = self._queues = self._queues or Queues(len(instances.states), simulator.mask_size)
+        if episodes is None:
+            return queues.steps(source, wanted)
+        try:
+            return queues.episodes(
+                source, wanted, simulator.name, capped=not simulator.has_time_limit
+            )
+        finally:
+            self.drop_open_episodes()
+
     def _collect_steps(self, policy: Policy, steps: int, deterministic: bool = False) -> Batch:
         self.require_fit(policy)
         simulator, count = self.simulator, self.num_envs or 1
@@ -147,10 +183,11 @@ class Collector:
         fleet = self.fleet = self.fleet or new_fleet(simulator, instances, count)
         place = (simulator, instances, fleet, policy, self.keys, self.first_episode)
         run = Run(*place, steps=steps, started=started, deterministic=deterministic)
-        run.groups.row[:], run.groups.row_stop[:] = run.groups.first, steps * count
+        run.groups.row[:] = run.groups.first
         logs, first_times = [], fleet.lengths.copy()
         try:
             while run.groups.row.min() < steps * count:
+                run.groups.row_stop[:] = count * (steps if simulator.timed else 1)
                 logs += run.advance(tape, 2 + steps // 16)
                 run.raise_failure()
         except BaseException:
@@ -204,7 +241,9 @@ class Collector:
                     begun = min(int(run.plan.next_episode[0]), episodes)
                     assembler.add(tape, starts, groups.row.copy(), begun)
                 run.raise_failure()
-        except BaseException:
+        except BaseException as error:
+            if keep_steps and assembler.lengths.any():
+                error.finished = assembler.batch(masked=self._gave_masks)  # type: ignore[attr-defined]
             self.close()
             raise
         finally:

@@ -2,11 +2,13 @@
 
 import itertools
 import math
+import time
 from typing import Any
 
 import numpy as np
 
 from fastpg import layouts
+from fastpg.envs.builtin import BuiltInEnv
 from fastpg.envs.simulator import Instances, Simulator, SimulatorError
 from fastpg.layouts import Decisions, Endings, Fleet, Groups, Plan, Tape
 from fastpg.policies import Policy
@@ -19,6 +21,19 @@ EPISODE_CAP = 100_000  # steps in a whole episode that has no time limit of fast
 _UNLIMITED = 2**62
 _WIDEST_GROUP = 512  # wider groups fall out of the first-level cache
 _SECONDS_PER_SIMULATOR_CALL = 0.05
+
+
+def endless_episode(name: str) -> ValueError:
+    return ValueError(
+        f"an episode of {name} passed {EPISODE_CAP:,} steps without ending; "
+        "set max_steps, or collect with steps="
+    )
+
+
+def _strip(simulator: Simulator) -> int:
+    return simulator.fixed_count or max(
+        int(_SECONDS_PER_SIMULATOR_CALL / simulator.step_seconds), 1
+    )
 
 
 def new_fleet(simulator: Simulator, instances: Instances, count: int) -> Fleet:
@@ -67,8 +82,7 @@ class Run:
             step_cap=_UNLIMITED if steps or simulator.has_time_limit else EPISODE_CAP,
             observation_low=float(observations.low),
             observation_high=float(observations.high),
-            strip=simulator.fixed_count
-            or max(int(_SECONDS_PER_SIMULATOR_CALL / simulator.step_seconds), 1),
+            strip=_strip(simulator),
             keep_steps=keep_steps,
             failures=np.zeros(1, np.int64),
         )
@@ -80,7 +94,8 @@ class Run:
         self.groups.first[:] = bounds[:-1]
         self.groups.active[:] = [stop - start for start, stop in itertools.pairwise(bounds)]
         self.groups.started[:] = self.groups.active * started
-        self._scratch = policy.model.scratch(self.threads)
+        self._scratch, self._kernel = policy.model.scratch(self.threads), kernel("rollout.advance")
+        self._interruption: BaseException | None = None
 
     def _group_bounds(self, count: int, seconds: float) -> list[int]:
         if not self._simulator.thread_safe:
@@ -99,10 +114,8 @@ class Run:
         np.cumsum(capacity, out=groups.ending_stop)
         groups.ending[:] = starts = groups.ending_stop - capacity
         log = blank_endings(self._simulator, int(groups.ending_stop[-1]))
-        kernel("rollout.advance")(
-            len(starts),
-            self.threads,
-            *self.records,
+        groups.steps[:], began = 0, time.perf_counter()
+        arguments = (
             self._scratch,
             self._instances.functions,
             self._fleet,
@@ -111,11 +124,24 @@ class Run:
             tape,
             log,
         )
+        try:
+            self._kernel(len(starts), self.threads, *self.records, *arguments)
+        except KeyboardInterrupt as interruption:  # raised once the ended episodes are safe
+            self._interruption = interruption
+        if not isinstance(self._simulator, BuiltInEnv) and groups.steps.any():
+            self._time_simulator(time.perf_counter() - began)
         ranges = map(slice, starts.tolist(), groups.ending.tolist())
         return [Endings._make([column[used] for column in log]) for used in ranges]
 
+    def _time_simulator(self, seconds: float) -> None:
+        each = seconds * min(self.threads, len(self.groups.steps)) / self.groups.steps.sum()
+        self._simulator.step_seconds = float(max(each - self._policy.model.sample_seconds, 1e-8))
+        self._simulator.timed, self.plan = True, self.plan._replace(strip=_strip(self._simulator))
+
     def raise_failure(self) -> None:
         """If a group stopped on a fault, say which, and in which episode and step."""
+        if self._interruption is not None:
+            raise self._interruption
         if not self.plan.failures[0]:
             return
         group = np.flatnonzero(self.groups.failure)[0]
@@ -125,20 +151,19 @@ class Run:
         place = f"episode {self.plan.first_episode + fleet.episodes[instance]}, step {step}"
 
         if reason == layouts.SIMULATOR_FAILED:
-            cause = self._instances.failure(instance)
+            cause = self._instances.failure(instance, fleet.current.actions[instance])
             if not isinstance(cause, Exception):
                 raise cause
             detail = cause if isinstance(cause, SimulatorError) else repr(cause)
-            raise SimulatorError(f"{name} failed in {place}: {detail}") from cause
+            raise SimulatorError(
+                f"{name} failed in {place}: {detail}", getattr(cause, "code", None)
+            ) from cause
         if reason == layouts.BAD_REWARD:
             raise ValueError(
                 f"{name} gave a non-finite reward ({fleet.returns[instance]}) in {place}"
             )
         if reason == layouts.ENDLESS_EPISODE:
-            raise ValueError(
-                f"an episode of {name} passed {EPISODE_CAP:,} steps without ending; "
-                "set max_steps, or collect with steps="
-            )
+            raise endless_episode(name)
         current: Any = [_row_of(field, instance) for field in fleet.current]
         if reason == layouts.BAD_OBSERVATION:
             kind = "out-of-range" if np.isfinite(current[0]).all() else "non-finite"

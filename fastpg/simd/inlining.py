@@ -86,14 +86,17 @@ def inline(function: Function) -> Function:
 
 def by_record(implementations: dict[type, Callable[..., Any]]) -> Callable[..., Any]:
     """One name for several functions, chosen at compile time by the first argument's class."""
+    return by_types(lambda *kinds: implementations[kinds[0].instance_class])
+
+
+def by_types(choose: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
+    """The function that `choose` returns for the arguments' Numba types."""
 
     def generic(*arguments: Any) -> Any:
         raise NotImplementedError("only kernels can call this")
 
     options = _NO_WRAPPERS | OPTIONS | {"forceinline": True}
-    overload(generic, jit_options=options, strict=False)(
-        lambda *arguments: implementations[arguments[0].instance_class]
-    )
+    overload(generic, jit_options=options, strict=False)(choose)
     return generic
 
 

@@ -29,6 +29,11 @@ def address_of(pointer: Pointer) -> Any:
 
 
 @inline
+def is_given(pointer: Pointer) -> Any:
+    return address_of(pointer) != 0
+
+
+@inline
 def aligned(pointer: Pointer) -> Pointer:
     """The first cache line at or after `pointer`."""
     return viewed_as(viewed_as(pointer, BYTE) + (-address_of(pointer) & CACHE_LINE - 1), pointer)

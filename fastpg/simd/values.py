@@ -170,6 +170,10 @@ def shuffle(first: Value, second: Value, picks: Sequence[int]) -> Value:
     return Value(emit().shuffle_vector(first.ir, second.ir, constant(picks, INT32).ir))
 
 
+def pointer_at(address: Value, element: Any) -> Pointer:
+    return Pointer(emit().inttoptr(address.ir, element.as_pointer()), element)
+
+
 def call_named(name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     module = emit().module

@@ -66,7 +66,7 @@ def short_windows(step: Step, n: int, subtract_values: bool) -> None:
 # nothing is ever subtracted, so no reward leaves a trace outside its windows.
 
 
-@_recurrence(slots=6, forward=True)
+@_recurrence(slots=7, forward=True)
 def window_tails(step: Step) -> None:
     """At each step, the part in its block of the window that ends just before it.
 
@@ -78,10 +78,9 @@ def window_tails(step: Step) -> None:
     starts_block = _divisible(step.running_sum(-present, COUNT_SLOT) + 1, n)
     link = step.carried(where(step.ended, 0, step.gamma))
     weight = step.accumulate(starts_block, link, ~starts_block)
-    if series.next_values is None:
-        earned, reached = step.reward, step.value
-    else:
-        earned, reached = where(step.ended, step.target, step.reward), step.carried(step.next_value)
+    has_next, given = step.has(series.next_values), step.given_next_value
+    earned = scaled(step.gamma, given, step.reward, has_next & step.ended & ~step.terminated)
+    reached = where(has_next, step.carried(given), step.value)
     total = step.accumulate(scaled(weight, earned), 1, ~starts_block)
     tail = scaled(weight, reached, where(starts_block, 0, step.carried(total)))
 

@@ -11,6 +11,7 @@ from fastpg.kernels.sequences.walk import Route, Walk, lanes, nowhere, scaled
 from fastpg.layouts import SCAN_WIDTH, Extent, Series
 from fastpg.simd.elementary import exp
 from fastpg.simd.lanes import Lanes, load, prefetch, store, where
+from fastpg.simd.native import is_given
 from fastpg.simd.values import Pointer
 
 # Slots that start from `last_value`, from `counts`, and end up in `totals`.
@@ -42,7 +43,8 @@ class Step(Walk):
         self.positions = positions  # in the caller's arrays, even if `series` is a transposed copy
         self.counted = ~nowhere() if inside is None else inside
         if series.mask is not None:
-            self.live = self.counted = self._flag(series.mask, layouts.BAD_MASK)
+            unmasked = self._flag(series.mask, layouts.BAD_MASK) | ~self.has(series.mask)
+            self.live = self.counted = self.counted & unmasked
 
     def read(self, source: Any) -> Lanes:
         if isinstance(source, Pointer):
@@ -98,14 +100,26 @@ class Step(Walk):
     def next_value(self) -> Lanes:
         """V' of a step that did not terminate."""
         series = self.series
-        if series.next_values is not None:
-            return self.read(series.next_values)
-        if series.last_value is None and series.values is None:
-            return lanes(0)  # returns without a critic sum the observed rewards
-        self.report(layouts.NO_NEXT_VALUE, self.ended & ~self.terminated)
-        if series.last_value is None:
-            self.report(layouts.NO_LAST_VALUE, self.stops & ~self.ended)
-        return self.carried(0 if series.values is None else self.value, LAST_VALUE_SLOT)
+        has_next, has_last = self.has(series.next_values), self.has(series.last_value)
+        # Returns without a critic may go without either, and then sum the observed rewards.
+        needed = ~has_next & (has_last | (series.values is not None))
+        self.report(layouts.NO_NEXT_VALUE, needed & self.ended & ~self.terminated)
+        if series.next_values is not None and not self._route.nullable:
+            return self.given_next_value  # with nothing carried
+        if series.last_value is None or self._route.nullable:
+            self.report(layouts.NO_LAST_VALUE, needed & ~has_last & self.stops & ~self.ended)
+        following = self.carried(0 if series.values is None else self.value, LAST_VALUE_SLOT)
+        return where(has_next, self.given_next_value, following)
+
+    @cached_property
+    def given_next_value(self) -> Lanes:
+        return self.read(0 if self.series.next_values is None else self.series.next_values)
+
+    def has(self, source: Any) -> Lanes:
+        """Whether an optional input is there. Constant, and so free, unless it is nullable."""
+        if isinstance(source, Pointer) and self._route.nullable:
+            return nowhere() | is_given(source)
+        return nowhere() | (source is not None)
 
     @cached_property
     def target(self) -> Lanes:
@@ -115,7 +129,10 @@ class Step(Walk):
     def _load(self, source: Pointer) -> Lanes:
         if self._route.prefetching:  # the hardware does not foresee the jump to the next row
             prefetch(source + (self.at + self.extent.inner * (1 if self._route.forward else -1)))
-        return load(source + self.at, self.inside, SCAN_WIDTH)
+        wanted = self.inside
+        if self._route.nullable:
+            wanted = self.has(source) & (True if wanted is None else wanted)
+        return load(source + self.at, wanted, SCAN_WIDTH)
 
     def _flag(self, source: Pointer | None, fault: int) -> Lanes:
         if source is None:

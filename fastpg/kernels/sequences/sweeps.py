@@ -34,7 +34,7 @@ from fastpg.simd.lanes import (
     store,
     where,
 )
-from fastpg.simd.native import share, stack_array
+from fastpg.simd.native import is_given, share, stack_array
 from fastpg.simd.values import INT64, Pointer, coerce
 
 
@@ -56,14 +56,16 @@ def _slab(extent: Extent, slab: Any) -> tuple[Any, Any]:
     return slab * size, (slab + 1) * size
 
 
-def sweep(name: str, traversal: int, *constants: Any) -> Callable[[Task, Series, Extent], int]:
+def sweep(
+    name: str, traversal: int, *constants: Any, nullable: bool = False
+) -> Callable[[Task, Series, Extent], int]:
     """The kernel for a recurrence and ACROSS, TRANSPOSED or the number of interleaved sequences."""
     recurrence = getattr(recurrences, name)
     forward, slot_count = recurrence.forward, NAMED_SLOTS + recurrence.slots
     inner = max(traversal, 0)
     slot_size = SCAN_WIDTH + {ACROSS: WIDEST_CHUNK, TRANSPOSED: SCAN_WIDTH}.get(traversal, 0)
     route, memory = (
-        Route(inner or SCAN_WIDTH, forward, traversal == ACROSS, slot_size),
+        Route(inner or SCAN_WIDTH, forward, traversal == ACROSS, slot_size, nullable),
         slot_count * slot_size,
     )
 
@@ -79,7 +81,8 @@ def sweep(name: str, traversal: int, *constants: Any) -> Callable[[Task, Series,
     @inline
     def begin(series: Series, slots: Pointer, sequence: Any, inside: Lanes) -> None:
         for slot, start in enumerate(initial(series)):
-            start = load(start + sequence, inside) if isinstance(start, Pointer) else start
+            if isinstance(start, Pointer):
+                start = load(start + sequence, inside & is_given(start) if nullable else inside)
             store(slots + slot * slot_size, lanes(start))
 
     @inline

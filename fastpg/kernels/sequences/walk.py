@@ -17,6 +17,7 @@ class Route(NamedTuple):
     forward: bool
     prefetching: bool
     slot_size: int
+    nullable: bool  # whether an optional array may turn out, at run time, to be a null pointer
 
 
 def lanes(number: Any) -> Lanes:

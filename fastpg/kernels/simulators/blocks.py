@@ -68,35 +68,42 @@ def block_function(
         params = carray(constants if local_params else block.context, param_count)
         vector, rng = carray(state, state_size), Generator(stream)
 
-        for row in range(block.size):
-            stream[0] = block.streams[row]
-            if is_step:
-                copy_state(state, block.states + row * state_size)
-                if action_size:
-                    copy_action(action, block.actions + row * action_size)
-                    reward, terminated = transition(
-                        vector, carray(action, action_size), params, rng
-                    )
+        row = 0
+        try:
+            while row < block.size:
+                stream[0] = block.streams[row]
+                if is_step:
+                    copy_state(state, block.states + row * state_size)
+                    if action_size:
+                        copy_action(action, block.actions + row * action_size)
+                        reward, terminated = transition(
+                            vector, carray(action, action_size), params, rng
+                        )
+                    else:
+                        reward, terminated = transition(
+                            vector, np.int64(block.actions[row]), params, rng
+                        )
+                    block.rewards[row], block.terminated[row] = reward, terminated != 0
                 else:
-                    reward, terminated = transition(
-                        vector, np.int64(block.actions[row]), params, rng
-                    )
-                block.rewards[row], block.terminated[row] = reward, terminated != 0
-            else:
-                fill_state(state, 0)
-                transition(vector, params, rng)
-            block.streams[row] = stream[0]
-            copy_state(block.states + row * state_size, state)
+                    fill_state(state, 0)
+                    transition(vector, params, rng)
+                block.streams[row] = stream[0]
 
-            if has_observe:
-                fill_seen(seen, 0)
-                observe(vector, params, carray(seen, observation_size))
-            copy_seen(block.observations + row * observation_size, seen if has_observe else state)
-            if mask_size:
-                fill_mask(allowed, 1)
-                action_mask(vector, params, carray(allowed, mask_size).view(np.bool_))
-                copy_mask(block.masks + row * mask_size, allowed)
-        return block.size
+                if has_observe:
+                    fill_seen(seen, 0)
+                    observe(vector, params, carray(seen, observation_size))
+                copy_seen(
+                    block.observations + row * observation_size, seen if has_observe else state
+                )
+                if mask_size:
+                    fill_mask(allowed, 1)
+                    action_mask(vector, params, carray(allowed, mask_size).view(np.bool_))
+                    copy_mask(block.masks + row * mask_size, allowed)
+                copy_state(block.states + row * state_size, state)
+                row += 1
+        except Exception:
+            pass  # the count of completed rows reports it
+        return row
 
     return run
 

@@ -1,13 +1,17 @@
 """The `rng` that simulators draw from: NumPy's `Generator` methods on one of our streams."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import types
 from numba.extending import overload_method
 
 from fastpg.kernels.streams import box_muller, draw, uniform64
-from fastpg.simd.inlining import OPTIONS, inline
+from fastpg.simd.elementary import log
+from fastpg.simd.inlining import OPTIONS, by_types, inline, jit
 from fastpg.simd.values import Pointer
 
 
@@ -22,34 +26,127 @@ def _random(rng: Any) -> Any:
 
 
 @inline
-def _standard_normal(rng: Any) -> Any:
-    return box_muller(1 - _random(rng), _random(rng))
+def _uniform(rng: Any, low: Any, high: Any) -> Any:
+    return low + (high - low) * _random(rng)
+
+
+@inline
+def _normal(rng: Any, loc: Any, scale: Any) -> Any:
+    return loc + scale * box_muller(1 - _random(rng), _random(rng))
+
+
+@inline
+def _exponential(rng: Any, scale: Any, _: Any) -> Any:
+    return -log(1 - _random(rng)) * scale
+
+
+@jit
+def _integer(rng: Any, low: int, high: int) -> Any:
+    if not 0 < high - low <= 2**40:
+        raise ValueError("integers needs low < high, at most 2**40 apart")
+    return low + np.int64(_random(rng) * (high - low))
+
+
+@jit
+def _poisson(rng: Any, lam: float, _: Any) -> Any:
+    if not 0 <= lam < 1e15:
+        raise ValueError("lam must be finite and not negative")
+    if lam < 10:  # count unit-rate arrivals
+        count, survival, cutoff = 0, _random(rng), math.exp(-lam)
+        while survival > cutoff:
+            count, survival = count + 1, survival * _random(rng)
+        return count
+    # Transformed rejection (Hoermann, 1993).
+    b = 0.931 + 2.53 * math.sqrt(lam)
+    a, inflation = 0.02483 * b - 0.059, 1.1239 + 1.1328 / (b - 3.4)
+    while True:
+        u, v = _random(rng) - 0.5, 1 - _random(rng)
+        margin = 0.5 - abs(u)
+        k = np.floor((2 * a / margin + b) * u + lam + 0.43)
+        height = math.log(v * inflation / (a / margin**2 + b))
+        if k >= 0 and height <= k * math.log(lam) - lam - math.lgamma(k + 1):
+            return np.int64(k)
+
+
+@jit
+def _gamma(rng: Any, shape: float, scale: float) -> Any:
+    """By Marsaglia and Tsang's method (2000)."""
+    if not (0 <= shape < math.inf and scale >= 0):
+        raise ValueError("shape and scale must be finite and not negative")
+    boost = 1.0 if shape >= 1 else _random(rng) ** (1 / shape)
+    d = shape + (shape < 1) - 1 / 3
+    while True:
+        x = _normal(rng, 0.0, 1.0)
+        v = (1 + x / math.sqrt(9 * d)) ** 3
+        if v > 0 and math.log(1 - _random(rng)) < x * x / 2 + d * (1 - v + math.log(v)):
+            return d * v * boost * scale
+
+
+def _one_or_many(sampler: Any, dtype: Any = np.float64) -> Any:
+    def one(rng: Any, first: Any, second: Any, size: Any) -> Any:
+        return sampler(rng, first, second)
+
+    def many(rng: Any, first: Any, second: Any, size: Any) -> Any:
+        out = np.empty(size, dtype)
+        for index in range(out.size):
+            out.flat[index] = sampler(rng, first, second)
+        return out
+
+    return by_types(lambda *kinds: one if isinstance(kinds[-1], types.NoneType) else many)
+
+
+_uniforms, _normals, _exponentials, _gammas = map(
+    _one_or_many, (_uniform, _normal, _exponential, _gamma)
+)
+_integers, _poissons = _one_or_many(_integer, np.int64), _one_or_many(_poisson, np.int64)
 
 
 def _method(function: Callable[..., Any]) -> None:
+    @functools.wraps(function)
     def choose(rng: Any, *arguments: Any, **keywords: Any) -> Any:
         return function if rng.instance_class is Generator else None
 
-    choose.__wrapped__ = function  # type: ignore[attr-defined]
     options = OPTIONS | {"forceinline": True}
     overload_method(types.BaseNamedTuple, function.__name__, jit_options=options)(choose)
 
 
 @_method
-def random(rng: Any) -> Any:
-    return _random(rng)
+def random(rng: Any, size: Any = None) -> Any:
+    return _uniforms(rng, 0.0, 1.0, size)
 
 
 @_method
-def uniform(rng: Any, low: float = 0.0, high: float = 1.0) -> Any:
-    return low + (high - low) * _random(rng)
+def uniform(rng: Any, low: float = 0.0, high: float = 1.0, size: Any = None) -> Any:
+    return _uniforms(rng, low, high, size)
 
 
 @_method
-def standard_normal(rng: Any) -> Any:
-    return _standard_normal(rng)
+def integers(rng: Any, low: int, high: Any = None, size: Any = None, endpoint: bool = False) -> Any:
+    if high is None:
+        return _integers(rng, 0, np.int64(low) + endpoint, size)
+    return _integers(rng, np.int64(low), np.int64(high) + endpoint, size)
 
 
 @_method
-def normal(rng: Any, loc: float = 0.0, scale: float = 1.0) -> Any:
-    return loc + scale * _standard_normal(rng)
+def standard_normal(rng: Any, size: Any = None) -> Any:
+    return _normals(rng, 0.0, 1.0, size)
+
+
+@_method
+def normal(rng: Any, loc: float = 0.0, scale: float = 1.0, size: Any = None) -> Any:
+    return _normals(rng, loc, scale, size)
+
+
+@_method
+def exponential(rng: Any, scale: float = 1.0, size: Any = None) -> Any:
+    return _exponentials(rng, scale, 0.0, size)
+
+
+@_method
+def poisson(rng: Any, lam: float = 1.0, size: Any = None) -> Any:
+    return _poissons(rng, lam, 0.0, size)
+
+
+@_method
+def gamma(rng: Any, shape: float, scale: float = 1.0, size: Any = None) -> Any:
+    return _gammas(rng, shape, scale, size)

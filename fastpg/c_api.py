@@ -1,0 +1,66 @@
+"""The functions of fastpg.h: as a table for this process, or as a library that needs no Python."""
+
+import functools
+import importlib.resources
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastpg.envs._native import ABI_VERSION, api_capsule
+from fastpg.layouts import HOSTED_ESTIMATORS, Acting, HostSeries
+from fastpg.runtime.arrays import Array
+from fastpg.runtime.cache import kernel
+
+
+def get_include() -> str:
+    """The folder of `fastpg.h` and of `fastpg_c.pxd`."""
+    return str(importlib.resources.files("fastpg.include"))
+
+
+def _functions() -> dict[str, tuple[str, tuple[Any, ...], tuple[object]]]:
+    """In the header's order: each one's kernel, its constants, and an example of its argument."""
+    double, single, byte, word = (np.zeros(0, dtype) for dtype in "dfBq")
+    numbers = (0.0, 0.0, 0, 0.0, 0.0, 0.0)
+    series = HostSeries._make((0, 0, *[double] * 6, *[byte] * 3, *numbers, *[double] * 3))
+    acting = Acting(word, 0, single, byte, word, single, single, single, single)
+    return {
+        **{name: ("hosted.estimators.estimator", (name,), (series,)) for name in HOSTED_ESTIMATORS},
+        "open_policy": ("hosted.policies.open_policy", (), (word,)),
+        "act": ("hosted.policies.act", (), (acting,)),
+    }
+
+
+@functools.cache
+def table() -> Array:
+    """A `fastpg_api`. A host that is loaded with ctypes can be handed `table().ctypes.data`."""
+    functions = _functions().values()
+    addresses = [
+        kernel(name, *constants).address(*example) for name, constants, example in functions
+    ]
+    return np.array([ABI_VERSION, *addresses])
+
+
+def capsule(abi_version: int) -> object:
+    """What `fastpg_import` calls."""
+    if abi_version != ABI_VERSION:
+        raise ImportError(f"built for fastpg's ABI {abi_version}, but this is {ABI_VERSION}")
+    return api_capsule(table().ctypes.data)
+
+
+def write_library(directory: str | os.PathLike[str]) -> tuple[Path, Path]:
+    """Write `libfastpg.a` and `fastpg.h`, for this CPU or the one that NUMBA_CPU_NAME names."""
+    from fastpg.runtime.compiler import compile_kernel
+
+    Path(directory).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as staging:
+        objects = [Path(staging, f"{function}.o") for function in _functions()]
+        for path, (function, recipe) in zip(objects, _functions().items(), strict=True):
+            path.write_bytes(compile_kernel(*recipe, symbol=f"fastpg_{function}"))
+        subprocess.run(["ar", "rcs", Path(staging, "libfastpg.a"), *objects], check=True)
+        library = shutil.copy(Path(staging, "libfastpg.a"), directory)
+    return Path(library), Path(shutil.copy(Path(get_include(), "fastpg.h"), directory))

@@ -1,0 +1,166 @@
+"""fastpg inside someone else's loop: `tell`, `@njit` code and the C interface."""
+
+import ctypes
+
+import numba
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+from problems import ESTIMATORS, problem
+from test_policies import SETTINGS
+from toys import Counter, random_policy
+
+import fastpg
+from fastpg import c_api, kernels
+from fastpg.algorithms.catalog import ALGORITHMS
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS.values())
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+def test_telling_episodes_is_learning_from_them(algorithm, env):
+    learner = algorithm(env, seed=0)
+    host = algorithm(
+        fastpg.Spaces(fastpg.make(env).observation_space, fastpg.make(env).action_space), seed=0
+    )
+    twin, start = fastpg.Collector(env), host.policy.params
+    twin.restore(learner.collector.state())
+    while (host.policy.params == start).all():
+        log = twin.collect(host.policy, episodes=1)
+        ending = {"terminated": log.terminated[-1], "final_observation": log.next_observations[-1]}
+        host.tell(list(log.observations), log.actions.tolist(), log.rewards, **ending)
+    learner.learn(episodes=host.episodes)
+    np.testing.assert_array_equal(host.policy.params, learner.policy.params)
+
+
+def test_tell_refuses_bad_episodes_and_loses_nothing():
+    agent = fastpg.ImportanceSamplingPG(fastpg.Spaces(Box(-1, 1, (1,)), Box(-1, 1, (1,))))
+    rows = np.zeros((3, 1))
+    for arguments, terminated, message in [
+        ((rows, rows, np.ones(3)), False, "final_observation"),
+        ((rows, rows, [1, np.nan, 1]), True, "rewards must be finite"),
+        ((rows, rows[:2], np.ones(2)), True, "one per action"),
+        ((rows, rows, np.ones(3)), [0, 0, 1], "one flag"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            agent.tell(*arguments, terminated=terminated)
+    assert agent.episodes == len(agent.trials) == 0
+    with pytest.raises(ValueError, match=r"use agent\.tell"):
+        agent.learn(episodes=1)
+
+
+def test_a_python_simulators_failure_keeps_its_finished_episodes():
+    env = Counter(reward=lambda t: 1 / (env.resets != 4))
+    agent = fastpg.VanillaPG(env, seed=0)
+    with pytest.raises(fastpg.SimulatorError, match="episode 3, step 0"):
+        agent.learn(episodes=10)
+    assert (agent.episodes, agent.learn(episodes=7).episodes[-1]) == (3, 10)
+
+
+def call_in_c(name, arrays, keywords):
+    """Fills a `fastpg_series` word by word, and calls through the table."""
+    shape = arrays[0].shape
+    names = ("rewards", "values", *("q_values", "log_ratios")[4 - len(arrays) :])
+    fields = dict(zip(names, arrays, strict=False)) | keywords
+    out = np.zeros((2, *shape))
+    fields |= {"steps": shape[0], "sequences": shape[1], "out": out[0], "advantages": out[1]}
+    fields |= {"scratch": np.empty((2 * shape[0] + 1) * shape[1] + 1), "n": keywords.get("n", 1)}
+    words = np.zeros(len(fastpg.layouts.HostSeries._fields), np.int64)
+    for index, field in enumerate(fastpg.layouts.HostSeries._fields):
+        value = fields.get(field, 0)
+        words[index] = value.ctypes.data if np.ndim(value) else np.array(value).view(np.int64)
+    address = c_api.table()[1 + fastpg.layouts.HOSTED_ESTIMATORS.index(name)]
+    status = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(int(address))(words.ctypes.data)
+    return status, out if name == "vtrace" else out[0]
+
+
+@pytest.mark.parametrize(("name", "count", "options"), ESTIMATORS.values(), ids=ESTIMATORS)
+def test_c_and_njit_give_pythons_results(name, count, options):
+    rng = np.random.default_rng(0)
+    for sequences, masked, bootstrap in [
+        (1, False, "last_value"),
+        (11, True, "next_values"),
+        (1, True, "next_values"),
+        (3, False, "last_value"),
+    ]:
+        arrays, keywords = problem(rng, (29, sequences), count, 0, masked, bootstrap)
+        del keywords["axis"]
+        expected = getattr(fastpg, name)(*arrays, **keywords, **options)
+        status, result = call_in_c(name, arrays, keywords | options)
+        assert status == 0
+        np.testing.assert_allclose(result, expected, atol=1e-12)
+        if masked:
+            np.testing.assert_allclose(
+                getattr(kernels, name)(*arrays, **keywords, **options), expected, atol=1e-12
+            )
+
+
+def test_c_status_codes():
+    ones, flags = np.ones((3, 2)), np.ones((3, 2), np.uint8)
+    for arrays, keywords, status in [
+        ([ones, ones], {}, 64),
+        ([ones, ones], {"truncated": flags, "last_value": np.ones(2)}, 32),
+        ([ones, ones], {"terminated": 2 * flags, "gamma": 1.5}, 8),
+        ([ones, ones], {"terminated": 2 * flags}, 1),
+        ([ones], {"terminated": flags}, 128),
+    ]:
+        assert call_in_c("gae", arrays, keywords)[0] == status
+
+
+def test_kernels_inside_prange(run_python):
+    code = """
+        import numba, numpy as np, fastpg
+        from fastpg import kernels
+
+        @numba.njit(parallel=True, cache=True)
+        def everything(rewards, mask, policy):
+            out = np.empty((4, *rewards.shape))
+            for i in numba.prange(len(rewards)):
+                out[0, i] = kernels.gae(rewards[i], rewards[i], gamma=0.9, lam=0.8, last_value=1)
+                out[1, i] = kernels.cumulative_log_weights(rewards[i], mask=mask[i])
+                out[2, i] = kernels.trajectory_log_weights(rewards[i], mask[i])
+                out[3, i] = kernels.act(policy, rewards[i].reshape(-1, 1))[:, 0]
+            return out
+
+        x = np.random.default_rng(0).normal(size=(6, 20)).astype(np.float32)
+        policy = fastpg.GaussianPolicy("MovingParticle", hidden=(8,), seed=0)
+        expected = np.broadcast_arrays(
+            fastpg.gae(x, x, gamma=0.9, lam=0.8, last_value=1, axis=1),
+            fastpg.cumulative_log_weights(x, mask=x < 1, axis=1),
+            fastpg.trajectory_log_weights(x, mask=x < 1, axis=1)[:, None],
+            policy.act(x[..., None], deterministic=True)[..., 0],
+        )
+        print(np.allclose(everything(x, x < 1, policy.export()), expected))
+    """
+    assert run_python(code) == "True\n"
+
+
+@pytest.mark.parametrize(("env", "hidden"), SETTINGS.values(), ids=SETTINGS)
+def test_exported_policies_act_alike(env, hidden):
+    agent = fastpg.PPO(env, random_policy(env, hidden), seed=0, n_steps=150)
+    agent.learn(steps=1)  # so that it has a normalisation
+    policy, batch = agent.policy, fastpg.rollout(env, agent.policy, steps=150, seed=0)
+    rows = batch.observations.reshape(150, -1).astype(np.float32)
+    masks = None if batch.action_masks is None else batch.action_masks[:, 0]
+    expected = policy.act(batch.observations, deterministic=True, action_mask=batch.action_masks)
+    np.testing.assert_array_equal(
+        kernels.act(policy.export(), rows, masks).ravel(), expected.ravel()
+    )
+    _, actions, log_probs = kernels.sample(policy.export(), rows, np.array([7]), masks)
+    found = policy.log_prob(
+        batch.observations, actions.reshape(batch.actions.shape), action_mask=batch.action_masks
+    )
+    np.testing.assert_allclose(log_probs, found.ravel(), atol=1e-4)
+
+
+def test_bad_input_to_the_kernels():
+    data = random_policy("FrozenLake-v1").export()
+    with pytest.raises(ValueError, match="not in its space"):
+        kernels.act(data, np.float32([[16]]), None)
+    with pytest.raises(ValueError, match="last_value or next_values"):
+        numba.njit(lambda x: kernels.gae(x, x, 0.9, 0.9))(np.ones(3))
+
+    open_policy = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(int(c_api.table()[-2]))
+    described = np.array([data.ctypes.data, data.nbytes, 0, 0, 0, 0])
+    assert (open_policy(described.ctypes.data), *described[2:5]) == (0, 1, 1, 4)
+    data[30] ^= 1
+    assert open_policy(described.ctypes.data) == 256
