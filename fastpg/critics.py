@@ -151,7 +151,7 @@ class NetworkCritic(Critic):
     def __init__(self, layers: Layers, schedule: Schedule, seed: int, *, normalize: bool) -> None:
         self.layers, self.schedule, self._normalize, self.key = layers, schedule, normalize, seed
         self.params = layers.initial_params(seed, 0.0 if normalize else 1.0).astype(np.float32)
-        self.adam = Adam(layers.size, np.float32, 1e-5)
+        self.adam = Adam(layers.size)
         self.returns, self.offset, self.scale = RunningMoments(1), 0.0, 1.0
 
     def rows(self, observations: Array) -> Array:

@@ -286,6 +286,7 @@ class Moments(NamedTuple):
     first: Buffer
     second: Buffer
     weights: Buffer
+    second_decay: float
     epsilon: float
 
 

@@ -18,16 +18,18 @@ from fastpg.runtime.state import Stateful
 class Adam(Stateful):
     saved = ("first", "second", "weights")
 
-    def __init__(self, size: int, dtype: Any = np.float64, epsilon: float = 1e-30) -> None:
+    def __init__(
+        self, size: int, dtype: Any = np.float32, second_decay: float = 0.999, epsilon: float = 1e-5
+    ) -> None:
         self.first, self.second = np.zeros((2, size), dtype)
         self.weights = np.zeros(2)
-        self.epsilon = epsilon
+        self._constants = second_decay, epsilon
 
     def moments(self) -> Moments:
         """Fresh copies of the averages, for a kernel to update in place."""
         self.first, self.second = self.first.copy(), self.second.copy()
         self.weights = self.weights.copy()
-        return Moments(self.first, self.second, self.weights, self.epsilon)
+        return Moments(self.first, self.second, self.weights, *self._constants)
 
     def step(self, gradient: Array, rate: float) -> Array:
         """A step of about `rate` in each parameter."""
@@ -44,7 +46,9 @@ class Ascent(Stateful):
     def __init__(self, policy: Policy, optimizer: str, learning_rate: float) -> None:
         self._rate = positive("learning_rate", learning_rate)
         self._plain = choice("optimizer", optimizer, ("adam", "sgd")) == "sgd"
-        self.adam, self.observed = Adam(policy.params.size), RunningMoments(policy.model.inputs)
+        # Updates are few and early gradients can be huge, so their size is soon forgotten.
+        self.adam = Adam(policy.params.size, np.float64, second_decay=0.95, epsilon=1e-30)
+        self.observed = RunningMoments(policy.model.inputs)
 
     def step(self, policy: Policy, gradient: Array, batch: Batch) -> Array:
         """The parameters after the step."""

@@ -44,7 +44,7 @@ def test_threads_and_the_thread_safety_flag_change_no_bit(library, tmp_path, thr
 
 
 def test_a_failure_keeps_what_finished_and_destroys_the_instances(library):
-    agent = fastpg.BaselinePG(fastpg.NativeEnv(library, params=[0.0, 2.7]), seed=2, num_envs=1)
+    agent = fastpg.BaselinePG(fastpg.NativeEnv(library, params=[0.0, 2.8]), seed=0, num_envs=1)
     with pytest.raises(
         fastpg.SimulatorError, match=r"episode \d+, step \d+: .*tank burst"
     ) as caught:

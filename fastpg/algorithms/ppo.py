@@ -48,7 +48,7 @@ class PPO(ActorCritic):
         self.ent_coef = non_negative("ent_coef", self.ent_coef)
         limited = self.target_kl is not None
         self.kl_limit = 1.5 * positive("target_kl", self.target_kl) if limited else math.inf
-        self.adam = Adam(self.policy.params.size, np.float32, 1e-5)
+        self.adam = Adam(self.policy.params.size)
         super().set_up()
 
     def make_critic(self) -> NetworkCritic:

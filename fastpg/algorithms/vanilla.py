@@ -34,7 +34,7 @@ class VanillaPG(Agent):
     exact_discounting: bool = False
     episodes_per_update: int = 10
     optimizer: str = "adam"
-    learning_rate: float = 0.05
+    learning_rate: float = 0.02
 
     bootstraps = False
     saved: ClassVar[tuple[str, ...]] = ("policy", "ascent")
@@ -84,6 +84,7 @@ class BaselinePG(VanillaPG):
     a function     your u(observations)
     """
 
+    learning_rate: float = 0.05
     baseline: str | Callable[[Array], Any] = "time"
 
     saved = (*VanillaPG.saved, "fitted")

@@ -6,7 +6,7 @@ from fastpg.simd.inlining import jit
 from fastpg.simd.lanes import LANES, first_lanes, load, store
 from fastpg.simd.values import Pointer
 
-FIRST_DECAY, SECOND_DECAY = 0.9, 0.999
+FIRST_DECAY = 0.9
 
 
 @jit
@@ -14,16 +14,15 @@ def adam_step(
     params: Pointer, gradient: Pointer, moments: Moments, size: int, rate: float, scale: float
 ) -> None:
     """Take a step for `scale` times the gradient, and clear the gradient."""
+    decay = moments.second_decay
     # The bias corrections are kept as running averages of 1, which needs no powers.
     first_weight = moments.weights[0] = FIRST_DECAY * moments.weights[0] + (1 - FIRST_DECAY)
-    second_weight = moments.weights[1] = SECOND_DECAY * moments.weights[1] + (1 - SECOND_DECAY)
+    second_weight = moments.weights[1] = decay * moments.weights[1] + (1 - decay)
     for at in range(0, size, LANES):
         inside = first_lanes(size - at)
         slope = load(gradient + at, inside) * scale
         first = FIRST_DECAY * load(moments.first + at, inside) + (1 - FIRST_DECAY) * slope
-        second = (
-            SECOND_DECAY * load(moments.second + at, inside) + (1 - SECOND_DECAY) * slope * slope
-        )
+        second = decay * load(moments.second + at, inside) + (1 - decay) * slope * slope
         step = (
             first * (rate / first_weight) / (sqrt(second * (1 / second_weight)) + moments.epsilon)
         )
