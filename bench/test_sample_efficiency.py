@@ -61,7 +61,7 @@ def budget_for_half(solved, budgets):
     """The first budget at which half the seeds solve the task there and at the next four."""
     held = np.lib.stride_tricks.sliding_window_view(np.array(solved), 5, axis=1).all(axis=2)
     enough = np.flatnonzero(held.mean(axis=0) >= 0.5)
-    return budgets[enough[0]] if enough.size else np.inf
+    return int(budgets[enough[0]]) if enough.size else np.inf
 
 
 def needed(name, algorithm, limit, seeds=SEEDS, **options):
@@ -95,35 +95,35 @@ def test_holds_a_solution(report, name, budgets, as_gymnasium):
 
 @pytest.mark.parametrize(
     ("name", "target", "limit"),
-    [("LQR", 50, 5000), ("CartPole-v1", 4, 500), ("noisy LQR", None, 5000)],
+    [("LQR", 50, 5000), ("CartPole-v1", 4, 500)],
 )
 def test_episodes_needed(report, name, target, limit):
-    ours = needed(name, fastpg.ImportanceSamplingPG, 200 if target is None else 40)
+    ours = needed(name, fastpg.ImportanceSamplingPG, 40)
     if name == "CartPole-v1":
         grid = {
-            "learning_rate": (0.3, 0.1, 1.0),
-            "episodes_per_update": (4, 2, 10),
+            "learning_rate": (0.2, 0.1, 0.4),
+            "episodes_per_update": (4, 2, 8),
             "gamma": (0.99, 0.95),
         }
     else:
         grid = {
-            "learning_rate": (0.1, 0.3, 0.03),
-            "episodes_per_update": (10, 4, 30),
+            "learning_rate": (0.1, 0.05, 0.2),
+            "episodes_per_update": (20, 10, 40),
             "gamma": (0.9, 1),
         }
     gpomdp = tuned(name, fastpg.BaselinePG, limit, baseline=["gpomdp"], **grid)
-    grid |= {"episodes_per_update": (2, 1, 4), "gamma": (0.95, 0.99), "lam": (0, 0.9)}
-    advantage = tuned(name, fastpg.AdvantagePG, 500, **grid)
+    grid |= {"episodes_per_update": (6, 3, 12), "gamma": (0.9, 0.99), "lam": (0.5, 0.9)}
+    advantage = tuned(name, fastpg.AdvantagePG, 600, **grid)
     report(
         f"{gpomdp[0] / ours:.1f}x (target {target}); ours {ours}; GPOMDP {gpomdp}; GAE {advantage}"
     )
 
 
-@pytest.mark.parametrize("name", ["Pendulum-v1", "Acrobot-v1"])
+@pytest.mark.parametrize("name", ["noisy LQR", "Pendulum-v1", "Acrobot-v1"])
 def test_harder_tasks(report, name):
     rivals = {
-        "AdvantagePG": {"episodes_per_update": 2, "learning_rate": 0.1},
-        "BaselinePG": {"baseline": "gpomdp"},
+        "AdvantagePG": {"episodes_per_update": 6, "learning_rate": 0.1},
+        "BaselinePG": {"baseline": "gpomdp", "learning_rate": 0.1},
     }
     for algorithm, options in ({"ImportanceSamplingPG": {}} | rivals).items():
         runs = [
@@ -131,7 +131,7 @@ def test_harder_tasks(report, name):
             for seed in SEEDS[:10]
         ]
         report(
-            f"{algorithm}: median return {np.median(runs, axis=0).round()} at 100 and 300 episodes"
+            f"{algorithm}: median return {np.median(runs, axis=0).round(1)} at 100 and 300 episodes"
         )
 
 

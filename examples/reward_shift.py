@@ -16,7 +16,13 @@ for algorithm, axis in zip((fastpg.VanillaPG, fastpg.AdvantagePG), axes, strict=
     for shift in (0, 10, 100):
         env, costs = fastpg.make("MovingParticle", shift=shift), np.empty((SEEDS, UPDATES))
         for seed in range(SEEDS):
-            agent = algorithm(env, fastpg.GaussianPolicy(env, learn_std=False), seed=seed, gamma=1, learning_rate=0.05)
+            agent = algorithm(
+                env,
+                fastpg.GaussianPolicy(env, learn_std=False),
+                seed=seed,
+                gamma=1,
+                learning_rate=0.05,
+            )
             for update in range(UPDATES):
                 agent.learn(episodes=10, progress=False)
                 costs[seed, update] = -unshifted.expected_return(agent.policy)

@@ -9,7 +9,9 @@ from fastpg.algorithms.ppo import PPO
 from fastpg.algorithms.vanilla import BaselinePG, VanillaPG
 from fastpg.batch import Batch
 from fastpg.c_api import get_include
+from fastpg.callbacks import EarlyStopping
 from fastpg.checkpoint import CheckpointError, load
+from fastpg.comparison import Comparison, compare
 from fastpg.diagnostics import GradientStatistics, gradient_statistics
 from fastpg.envs.native import NativeEnv
 from fastpg.envs.numba_env import NumbaEnv
@@ -44,7 +46,8 @@ from fastpg.layouts import VTrace
 from fastpg.policies import CategoricalPolicy, GaussianPolicy, Policy
 from fastpg.reuse.value import ImportanceSampledValue
 from fastpg.runtime.threads import get_num_threads, set_num_threads
-from fastpg.sampling.collector import Collector, evaluate, rollout
+from fastpg.sampling.collector import Collector
+from fastpg.sampling.one_off import evaluate, rollout
 from fastpg.startup import warmup
 
 __all__ = [
@@ -57,7 +60,9 @@ __all__ = [
     "CategoricalPolicy",
     "CheckpointError",
     "Collector",
+    "Comparison",
     "DivergenceError",
+    "EarlyStopping",
     "FunctionPolicy",
     "GaussianPolicy",
     "GradientStatistics",
@@ -73,6 +78,7 @@ __all__ = [
     "Spaces",
     "VTrace",
     "VanillaPG",
+    "compare",
     "cumulative_log_weights",
     "discounted_returns",
     "effective_sample_size",

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,9 +100,36 @@ def episodes_state(batch: Batch) -> State:
 
 def episodes_from_state(state: State) -> Batch:
     lengths = state["lengths"]
+    if any(len(state[name]) != lengths.sum() for name in _PER_STEP) or state["log_probs"].ndim != 1:
+        raise ValueError("the stored episodes' arrays do not match their lengths")
     ended = (np.cumsum(lengths) - 1, state["returns"], lengths, state["final_observations"])
     fields: list[Any] = [*(state[name] for name in _PER_STEP), state["action_masks"], lengths, None]
     fields.append(functools.partial(EndedEpisodes, *ended))
+    return Batch(*fields)
+
+
+def join_environments(batches: Sequence[Batch]) -> Batch:
+    """Batches of steps, side by side."""
+
+    def joined(arrays: list[Any], axis: int = 0) -> Any:
+        return None if arrays[0] is None else np.concatenate(arrays, axis)
+
+    fields = [
+        joined([getattr(batch, name) for batch in batches], 1)
+        for name in (*_PER_STEP, "action_masks")
+    ]
+    order = np.argsort(
+        joined([batch.ended.rows // batch.rewards.shape[1] for batch in batches]), kind="stable"
+    )
+    details = (
+        joined(list(parts))[order]
+        for parts in list(zip(*(b.ended for b in batches), strict=True))[1:]
+    )
+    ended = functools.partial(EndedEpisodes, np.flatnonzero(fields[4] | fields[5]), *details)
+    last, first_times = (
+        joined([getattr(b, name) for b in batches]) for name in ("last_observations", "first_times")
+    )
+    fields += [None, last, ended, first_times]
     return Batch(*fields)
 
 

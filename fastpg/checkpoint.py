@@ -1,6 +1,7 @@
 """Saving an agent, and loading it to continue bit for bit."""
 
 import dataclasses
+import operator
 import os
 from typing import Any
 
@@ -27,7 +28,7 @@ class CheckpointError(ValueError):
 def save(agent: Agent, path: str | os.PathLike[str]) -> None:
     algorithm = next((k for k, kind in ALGORITHMS.items() if type(agent) is kind), None)
     options = {field.name: getattr(agent, field.name) for field in dataclasses.fields(agent)}
-    del options["env"], options["policy"]
+    del options["env"], options["policy"], options["executor"]
     plain = {k: v for k, v in options.items() if not (callable(v) or hasattr(v, "__dict__"))}
     tree = {
         "format": FORMAT,
@@ -90,6 +91,9 @@ def _rebuild(
     options = {choice("option", name, known): value for name, value in options.items()}
     recipe = tree["policy"]
     if policy is None:
+        widths = [1, *recipe["hidden"]]
+        if sum(map(operator.mul, widths, widths[1:])) > tree["learnt"]["policy"]["params"].size:
+            raise ValueError("its policy's layers are larger than its parameters")
         policy = _POLICIES[recipe.pop("kind")](simulator, **recipe)
     elif recipe and (given := _policy_recipe(policy)) != recipe:
         raise ValueError(f"its policy is {recipe}, but the one passed is {given}")

@@ -152,7 +152,7 @@ class Plan(NamedTuple):
     """What a rollout is to do.
 
     With `num_envs` set, a step of all instances fills one row of a rectangular tape and an
-    instance's next episode is numbered `num_envs` higher. With 0, steps are packed as they come
+    instance's next episode is numbered `stride` higher. With 0, steps are packed as they come
     and instances draw episode numbers from `next_episode` until it reaches `episodes`.
     """
 
@@ -160,6 +160,7 @@ class Plan(NamedTuple):
     policy_key: int
     deterministic: int
     num_envs: int
+    stride: int
     first_episode: int  # added to an episode's number to choose its random streams
     next_episode: Buffer
     claim_size: int  # episode numbers that a group takes at once

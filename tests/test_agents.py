@@ -57,6 +57,33 @@ def test_a_callback_can_stop_training():
     assert agent.episodes == 30
 
 
+def test_early_stopping():
+    agent, seen = fastpg.BaselinePG("CartPole-v1", seed=0), []
+    history = agent.learn(
+        episodes=10_000, callback=[fastpg.EarlyStopping(300, episodes=30), seen.append]
+    )
+    assert history.returns[-3:].mean() >= 300 > history.returns[-4:-1].mean()
+    assert len(seen) == len(history)
+    stuck = fastpg.BaselinePG(Counter())
+    stuck.learn(episodes=1000, callback=fastpg.EarlyStopping(episodes=10, patience=40))
+    assert stuck.episodes == 50
+
+
+def test_history_outputs(tmp_path, capsys):
+    history = fastpg.ImportanceSamplingPG("LQR", seed=0).learn(episodes=5)
+    assert capsys.readouterr().err == ""  # no bar in a log
+    history.to_csv(tmp_path / "history.csv")
+    table = np.genfromtxt(tmp_path / "history.csv", delimiter=",", names=True)
+    for name in fastpg.history.COLUMNS:
+        assert np.isfinite(table[name]).all()
+        np.testing.assert_array_equal(table[name], getattr(history, name))
+    (line,) = history.plot(tmp_path / "plot.png", x="episodes").lines
+    np.testing.assert_array_equal(line.get_ydata(), history.returns)
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+    fastpg.VanillaPG("LQR").learn(episodes=20, progress=True)
+    assert "20/20" in capsys.readouterr().err
+
+
 def test_bad_options_and_parameters():
     with pytest.raises(ValueError, match=r"gamma must be in \[0, 1\]"):
         fastpg.VanillaPG("CartPole-v1", gamma=1.5)

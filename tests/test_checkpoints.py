@@ -1,9 +1,18 @@
+import json
+import sys
+import time
+import zipfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 from toys import Counter
 
 import fastpg
 from fastpg.algorithms.catalog import ALGORITHMS
+from fastpg.archive import read_archive, write_archive
+
+FIXTURES = Path(__file__).with_name("checkpoints")
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS.values())
@@ -50,3 +59,80 @@ def test_a_failed_load_changes_no_policy(tmp_path):
     assert not policy.params.any()
     with pytest.raises(fastpg.CheckpointError, match="relu"):
         fastpg.load(tmp_path / "agent", policy=type(policy)("CartPole-v1", activation="relu"))
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_format_1_opens(name):
+    agent = fastpg.load(FIXTURES / f"format-1-{name}.npz")
+    steps, expected = json.loads((FIXTURES / "format-1.json").read_text())[name]
+    assert (type(agent), agent.steps, agent.history.steps[-1]) == (ALGORITHMS[name], steps, steps)
+    np.testing.assert_allclose(agent.policy.act([1, 0, 1], deterministic=True), expected, atol=1e-5)
+    assert agent.learn(steps=1).steps[-1] > steps
+
+
+def rewritten(source, change):
+    tree = read_archive(source, 2**30)
+    change(tree)
+    write_archive(source, tree)
+
+
+def oversized(path):
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("padding.npy", bytes(2**22))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-99]), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"gamma", b"gamme")), "damaged"),
+        (lambda path: path.write_text("steps,returns"), "not a fastpg checkpoint"),
+        (lambda path: np.savez(path, x=np.ones(3)), "not a fastpg checkpoint"),
+        (lambda path: np.savez(path, header=np.array([print])), "allow_pickle"),
+        (lambda path: rewritten(path, lambda t: t.update(version=99)), "needs a newer fastpg"),
+        (lambda path: rewritten(path, lambda t: t.update(env={"env_id": "this:X"})), "pass env"),
+        (lambda path: rewritten(path, lambda t: t["policy"].update(hidden=[9999] * 2)), "layers"),
+        (
+            lambda path: rewritten(path, lambda t: t["learnt"]["adam"].update(first=np.ones(1))),
+            "first",
+        ),
+        (oversized, "max_bytes"),
+    ],
+)
+def test_bad_files_are_named(tmp_path, spoil, message):
+    fastpg.PPO("CartPole-v1").save(path := tmp_path / "agent.npz")
+    spoil(path)
+    with pytest.raises(fastpg.CheckpointError, match=rf"agent\.npz: .*{message}"):
+        fastpg.load(path, max_bytes=2**21)
+    assert "this" not in sys.modules
+
+
+def test_a_kill_during_saves_leaves_a_whole_checkpoint(start_python, tmp_path):
+    code = """
+        import fastpg
+        policy = fastpg.CategoricalPolicy("CartPole-v1", hidden=(150, 150))
+        agent = fastpg.PPO("CartPole-v1", policy)
+        while True:
+            agent.steps += 1
+            agent.policy.params[:] = agent.steps
+            agent.save("agent.npz")
+            print(flush=True)
+    """
+    for delay in np.random.default_rng(0).uniform(0, 0.03, 15):
+        process = start_python(code)
+        process.stdout.readline()
+        time.sleep(delay)
+        process.kill()
+        process.wait()
+        agent = fastpg.load(tmp_path / "agent.npz")
+        assert (agent.policy.params == agent.steps).all()
+
+
+def test_a_simulators_crash_costs_one_trial(start_python, tmp_path):
+    code = """
+        import os, fastpg, toys
+        env = toys.Counter(reward=lambda t: os._exit(1) if env.resets == 14 else 1.0)
+        fastpg.BaselinePG(env).learn(episodes=99, save_to="agent.npz", save_every=1)
+    """
+    assert start_python(code, PYTHONPATH=FIXTURES.parent).wait() == 1
+    assert fastpg.load(tmp_path / "agent.npz", env=Counter()).episodes == 13

@@ -1,14 +1,16 @@
 """What every algorithm shares: budgets, bookkeeping, evaluation and saving."""
 
 import abc
+import contextlib
 import dataclasses
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
+from fastpg.archive import require_writable
 from fastpg.batch import Batch, join_episodes
 from fastpg.envs.registry import as_simulator
 from fastpg.history import History
@@ -16,13 +18,17 @@ from fastpg.logged import logged_episode
 from fastpg.policies import Policy, default_policy
 from fastpg.progress import progress_bar
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.checks import fraction, whole_number
+from fastpg.runtime.checks import flag, fraction, whole_number
 from fastpg.runtime.seeds import derive_seeds
 from fastpg.runtime.state import State, Stateful
-from fastpg.sampling.collector import Collector, evaluate
+from fastpg.sampling.one_off import evaluate, make_collector
 
 _LARGEST_PARAMETER = float(np.finfo(np.float32).max)
 
+_NO_LIMIT = 2**62
+_CONTINUING_STEPS = 1000
+
+Callback = Callable[[Any], object]
 Report = dict[str, float]  # columns of the history that an update measured
 
 
@@ -40,22 +46,29 @@ class Agent(Stateful, abc.ABC):
     seed: int | None = None
     gamma: float = 0.99
     num_envs: int | None = None
+    executor: Any = None
 
     bootstraps: ClassVar[bool] = True  # whether the state after a time limit matters
     default_hidden: ClassVar[tuple[int, ...]] = ()
     saved: ClassVar[tuple[str, ...]] = ("policy",)
 
     def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if field.type is bool:
+                setattr(self, field.name, flag(field.name, getattr(self, field.name)))
         self.gamma = fraction("gamma", self.gamma)
         self.simulator = as_simulator(self.env)
         collector_seed, policy_seed, self.key = derive_seeds(self.seed, 3)
-        self.collector = Collector(self.simulator, num_envs=self.num_envs, seed=collector_seed)
+        self.collector = make_collector(
+            self.simulator, self.executor, num_envs=self.num_envs, seed=collector_seed
+        )
         self.policy_was_supplied = self.policy is not None
         if not self.policy_was_supplied:
             self.policy = default_policy(self.simulator, self.default_hidden, policy_seed)
         self.collector.require_fit(self.policy)
         self.history = History()
         self.steps = self.episodes = 0
+        self._episodes_at_once = _NO_LIMIT
         self.waiting: list[Batch] = []  # whole episodes, too few so far for an update
         self.set_up()
 
@@ -75,7 +88,7 @@ class Agent(Stateful, abc.ABC):
         """How many more whole episodes to collect before an update; 0 once there are enough."""
 
     def collect(self, episode_limit: int | None) -> Batch:
-        wanted = self.episodes_wanted(self.waiting)
+        wanted = min(self.episodes_wanted(self.waiting), self._episodes_at_once)
         return self.collector.collect(self.policy, episodes=min(wanted, episode_limit or wanted))
 
     def learn(
@@ -83,36 +96,75 @@ class Agent(Stateful, abc.ABC):
         *,
         episodes: int | None = None,
         steps: int | None = None,
-        callback: Callable[[Any], object] | None = None,
+        callback: Callback | Sequence[Callback] | None = None,
         progress: bool | None = None,
+        save_to: str | os.PathLike[str] | None = None,
+        save_every: int | None = None,
     ) -> History:
         """Train for at most `episodes` more episodes, or `steps` rounded up to a whole batch.
 
-        `callback(agent)` runs after every batch, and stops training by returning True.
+        Each `callback(agent)` runs after every batch, and stops training by returning True.
         A bar is shown if `progress` is set, and by default in a terminal or a notebook.
+        A checkpoint goes to `save_to` however training ends, and every `save_every` episodes.
         """
         if (episodes is None) == (steps is None):
             raise ValueError("give either episodes or steps")
         unit = "steps" if episodes is None else "episodes"
         budget = whole_number(unit, steps if episodes is None else episodes, least=0)
-        if not (callback is None or callable(callback)):
+        callbacks: Any = (
+            callback if isinstance(callback, Sequence) else [callback] * (callback is not None)
+        )
+        if not all(map(callable, callbacks)):
             raise ValueError(f"callback must be a function of the agent, not {callback!r}")
+
         start, spent = getattr(self, unit), 0
-        with progress_bar(budget, unit[:-1], progress) as advance:
+        with (
+            self._saving(save_to, save_every) as save_if_due,
+            progress_bar(budget, unit[:-1], progress) as advance,
+        ):
             while spent < budget:
-                began = time.perf_counter()
-                try:
-                    batch = self.collect(None if episodes is None else budget - spent)
-                except BaseException as error:
-                    if hasattr(error, "finished"):
-                        self._absorb(error.finished, began)
-                    raise
-                self._absorb(batch, began)
+                self._collect_and_absorb(None if episodes is None else budget - spent)
+                save_if_due()
                 spent = getattr(self, unit) - start
                 advance(spent, self.history.latest["returns"])
-                if callback is not None and callback(self) in (True,):
+                if True in [each(self) for each in callbacks]:
                     break
         return self.history
+
+    @contextlib.contextmanager
+    def _saving(self, path: Any, every: int | None) -> Iterator[Callable[[], None]]:
+        if path is not None:
+            require_writable(path)
+        elif every is not None:
+            raise ValueError("save_every needs save_to")
+        self._episodes_at_once = _NO_LIMIT if every is None else whole_number("save_every", every)
+        saved_episodes, saved_steps = self.episodes, self.steps
+
+        def save_if_due(gap: int = self._episodes_at_once) -> None:
+            nonlocal saved_episodes, saved_steps
+            if (
+                path is not None
+                and self.episodes - saved_episodes >= gap
+                and self.steps > saved_steps
+            ):
+                self.save(path)
+                saved_episodes, saved_steps = self.episodes, self.steps
+
+        try:
+            yield save_if_due
+        finally:
+            self._episodes_at_once = _NO_LIMIT
+            save_if_due(0)
+
+    def _collect_and_absorb(self, episode_limit: int | None) -> None:
+        began = time.perf_counter()
+        try:
+            batch = self.collect(episode_limit)
+        except BaseException as error:
+            if hasattr(error, "finished"):
+                self._absorb(error.finished, began)
+            raise
+        self._absorb(batch, began)
 
     def tell(
         self,
@@ -162,7 +214,19 @@ class Agent(Stateful, abc.ABC):
             steps=steps,
             seed=seed,
             deterministic=deterministic,
+            executor=None if simulator.fixed_count else self.executor,
         )
+
+    @property
+    def is_continuing(self) -> bool:
+        """Whether the task seems never to end: it has no time limit, and no episode has ended."""
+        unlimited = not self.simulator.has_time_limit
+        return self.simulator.never_ends or (unlimited and self.steps > 0 and not self.episodes)
+
+    def score(self, episodes: int, seed: int | None = None, deterministic: bool = False) -> Array:
+        """`evaluate`, by returns or on a continuing task by reward per step."""
+        steps = _CONTINUING_STEPS if self.is_continuing else None
+        return self.evaluate(episodes=episodes, steps=steps, seed=seed, deterministic=deterministic)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint that `fastpg.load` continues from."""

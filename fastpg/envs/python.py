@@ -29,6 +29,10 @@ class GymnasiumSimulator(Simulator):
     def has_time_limit(self) -> bool:
         return self._limited
 
+    @property
+    def description(self) -> Any:
+        return self._create or self._idle[0]
+
     def open(self, count: int) -> Instances:
         if self._create is None:
             return _EnvInstances(self, self._idle, owned=False)

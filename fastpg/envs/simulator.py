@@ -44,6 +44,7 @@ class Simulator(abc.ABC):
     borrowed: object = None  # the user's own object, if that is the one that is stepped
     fixed_count: int | None = None  # how many environments it holds
     thread_safe = False
+    never_ends = False  # whether it is known to be a continuing task
     recipe: dict[str, Any] | None = None  # arguments of `make` that give this environment again
     resumable = False  # whether an instance's state vector is all there is to it
     in_lockstep = False  # whether its instances can only be stepped all together
@@ -57,6 +58,11 @@ class Simulator(abc.ABC):
     @property
     def has_time_limit(self) -> bool:
         return self.max_steps is not None
+
+    @property
+    def description(self) -> Any:
+        """What to pass as `env` to get this simulator again, in another process too."""
+        return self
 
     def check_states(self, states: Array) -> None:  # noqa: B027
         """Refuse state vectors from outside that the dynamics could not safely step from."""

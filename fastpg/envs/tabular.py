@@ -27,6 +27,7 @@ class TabularMDP(BuiltInEnv, Solvable):
         parts: Any = [(states, actions, count), _cumulative(self._initial), table]
         spaces = Discrete(states), Discrete(actions)
         super().__init__(name, "tabular", *spaces, 1, np.concatenate(parts, axis=None), max_steps)
+        self.never_ends = not (self.max_steps or (self._chances * outcomes[:, :, 3]).any())
 
     def check_states(self, states: Array) -> None:
         self.observation_format.rows(states[:, 0])

@@ -57,7 +57,10 @@ def _arguments(module: Any, data: Any, time_dim: Any = None, **others: Any) -> A
 @contextlib.contextmanager
 def _evaluating(module: Any) -> Iterator[None]:
     skipping = module.skip_existing
-    with torch.no_grad(), contextlib.nullcontext() if skipping is None else set_skip_existing(skipping):
+    with (
+        torch.no_grad(),
+        contextlib.nullcontext() if skipping is None else set_skip_existing(skipping),
+    ):
         yield
 
 
@@ -117,7 +120,7 @@ class TDLambdaEstimator(stock.TDLambdaEstimator):  # type: ignore[misc]
     def forward(self, *data: Any, **options: Any) -> Any:
         arguments = _arguments(self, *data, **options) if len(data) == 1 else None
         values, next_values = _values(self, data[0]) if arguments else (None, None)
-        if values is None or next_values is None:
+        if not arguments or values is None or next_values is None:
             return super().forward(*data, **options)
         targets = self._targets(arguments[0], arguments[1], next_values)
         return _store(self, data[0], targets - values.detach(), targets, None)

@@ -221,7 +221,7 @@ def advance(
                 groups.ending[group] = ending
 
                 if plan.num_envs:
-                    fleet.episodes[instance] += plan.num_envs
+                    fleet.episodes[instance] += plan.stride
                 else:
                     if claimed == claimed_stop:
                         claimed = fetch_add(plan.next_episode, plan.claim_size)

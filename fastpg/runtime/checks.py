@@ -29,6 +29,12 @@ def real_number(name: str, value: Any) -> float:
     return float(value)
 
 
+def flag(name: str, value: Any) -> bool:
+    if np.ndim(value) or value not in (0, 1):
+        raise ValueError(f"{name} must be true or false, not {value!r}")
+    return bool(value)
+
+
 def fraction(name: str, value: Any) -> float:
     number = real_number(name, value)
     if not 0 <= number <= 1:

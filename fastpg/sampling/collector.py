@@ -1,4 +1,4 @@
-"""Collecting experience: `Collector`, and the one-off `rollout` and `evaluate`."""
+"""Collecting experience, batch after batch."""
 
 import functools
 from typing import Any, Self
@@ -44,6 +44,7 @@ class Collector:
         self.first_episode = 0  # of the fleet's numbering, or of the next one if there is no fleet
         self.fleet: Fleet | None = None  # the episodes that `steps=` left open
         self._instances: Instances | None = None
+        self.share: tuple[int, int] | None = None  # (first, total) if part of a larger collector
         self._queues: Queues | None = None
 
     def __enter__(self) -> Self:
@@ -65,9 +66,11 @@ class Collector:
         if self.simulator.in_lockstep:
             return self._collect_in_lockstep(policy, episodes, steps, False)
         if steps is not None:
-            return self._collect_steps(policy, whole_number("steps", steps))
-        assembler = self._run_episodes(policy, episodes, keep_steps=True)
-        return assembler.batch(masked=self._gave_masks)
+            return self.collect_steps(policy, whole_number("steps", steps))
+        return self.collect_episodes(policy, episodes)
+
+    def collect_episodes(self, policy: Policy, episodes: Any) -> Batch:
+        return self._run_episodes(policy, episodes, keep_steps=True).batch(masked=self._gave_masks)
 
     def returns(self, policy: Policy, *, episodes: int, deterministic: bool = False) -> Array:
         """One undiscounted return per episode, keeping none of the steps."""
@@ -78,7 +81,7 @@ class Collector:
     def reward_rates(self, policy: Policy, *, steps: int, deterministic: bool = False) -> Array:
         """Each environment's mean reward over its next `steps` steps, keeping none of them."""
         steps, count = whole_number("steps", steps), self.num_envs or 1
-        collect: Any = self._collect_steps
+        collect: Any = self.collect_steps
         if self.simulator.in_lockstep:
             collect = functools.partial(self._collect_in_lockstep, episodes=None)
         chunk, totals = max(_PACKED_TAPE_BYTES // (16 * count), 1), np.zeros(count)
@@ -111,7 +114,7 @@ class Collector:
         return {"keys": list(self.keys), "first_episode": first, "fleet": arrays}
 
     def restore(self, state: State) -> None:
-        self.close()
+        self.drop_open_episodes()
         simulator_key, policy_key = map(int, state["keys"])
         self.keys, self.first_episode = (simulator_key, policy_key), int(state["first_episode"])
         if state["fleet"] is None:
@@ -157,7 +160,7 @@ class Collector:
 
         def source(count: int) -> tuple[Batch, Array]:
             instances.fillers = []
-            return self._collect_steps(policy, count, deterministic), np.array(instances.fillers)
+            return self.collect_steps(policy, count, deterministic), np.array(instances.fillers)
 
         if episodes is not None:
             self.drop_open_episodes()
@@ -171,7 +174,7 @@ class Collector:
         finally:
             self.drop_open_episodes()
 
-    def _collect_steps(self, policy: Policy, steps: int, deterministic: bool = False) -> Batch:
+    def collect_steps(self, policy: Policy, steps: int, deterministic: bool = False) -> Batch:
         self.require_fit(policy)
         simulator, count = self.simulator, self.num_envs or 1
         require_memory(
@@ -181,8 +184,10 @@ class Collector:
         tape, instances = tapes.blank_tape(simulator, steps * count), self.instances(count)
         started = self.fleet is not None
         fleet = self.fleet = self.fleet or new_fleet(simulator, instances, count)
+        first, total = self.share or (0, count)
+        fleet.episodes[:] += 0 if started else first
         place = (simulator, instances, fleet, policy, self.keys, self.first_episode)
-        run = Run(*place, steps=steps, started=started, deterministic=deterministic)
+        run = Run(*place, stride=total, steps=steps, started=started, deterministic=deterministic)
         run.groups.row[:] = run.groups.first
         logs, first_times = [], fleet.lengths.copy()
         try:
@@ -253,45 +258,3 @@ class Collector:
 
 def _arrays_of(fleet: Fleet) -> list[Array]:
     return [*fleet[:3], fleet.current.observations, fleet.current.masks, *fleet[-3:]]
-
-
-def rollout(
-    env: Any,
-    policy: Policy,
-    *,
-    episodes: int | None = None,
-    steps: int | None = None,
-    num_envs: int | None = None,
-    seed: int | None = None,
-) -> Batch:
-    """Whole `episodes` end to end, or `steps` steps of each environment, from fresh episodes."""
-    with Collector(env, num_envs=num_envs, seed=seed) as collector:
-        return collector.collect(policy, episodes=episodes, steps=steps)
-
-
-def evaluate(
-    env: Any,
-    policy: Policy,
-    *,
-    episodes: int = 100,
-    steps: int | None = None,
-    seed: int | None = None,
-    deterministic: bool = False,
-) -> Array:
-    """One undiscounted return per episode. One seed gives any two policies the same episodes.
-
-    For a task that never ends, give `steps`: each result is then a run's mean reward per step.
-    """
-    with Collector(env, seed=seed) as collector:
-        if steps is not None:
-            runs, rates = whole_number("episodes", episodes), np.zeros(0)
-            collector.num_envs = collector.num_envs or (
-                runs if collector.simulator.thread_safe else 1
-            )
-            while len(rates) < runs:
-                rates = np.append(
-                    rates, collector.reward_rates(policy, steps=steps, deterministic=deterministic)
-                )
-                collector.drop_open_episodes()
-            return rates[:runs]
-        return collector.returns(policy, episodes=episodes, deterministic=deterministic)

@@ -1,0 +1,100 @@
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import fastpg
+from fastpg.cli import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    return lambda command: (main(command.split()), *capsys.readouterr())
+
+
+def test_train_resume_and_evaluate(run, tmp_path):
+    options = (
+        "--algo TRPO --seed 1 --max-kl 0.02 --n_steps=64 --normalize-rewards false --hidden 8,8"
+    )
+    assert run(f"train --gamma 0.9 pendulum --steps 1024 {options} --save whole")[0] == 0
+    run(f"train pendulum --gamma 0.9 --steps 512 {options} --save cut --eval-episodes 0")
+    run("train --resume cut --steps 5.12e2 --plot curve.svg --csv curve.csv")
+    whole, cut = fastpg.load("whole"), fastpg.load("cut")
+    assert (cut.max_kl, cut.normalize_rewards, cut.policy.model.hidden) == (0.02, False, (8, 8))
+    np.testing.assert_array_equal(cut.policy.params, whole.policy.params)
+    assert len((tmp_path / "curve.csv").read_text().splitlines()) == 3
+    assert (
+        f"{cut.evaluate(episodes=7, seed=3).mean():.5g}"
+        in run("evaluate cut --episodes 7 --seed 3")[1]
+    )
+
+
+def test_own_environments_and_parameters(run, tmp_path):
+    (tmp_path / "mine.py").write_text("from toys import Counter")
+    assert (
+        "return    7 " in run("train mine:Counter --env-param length=7 --episodes 3 --save own")[1]
+    )
+    assert "pass env" in run("evaluate own")[2]
+    assert "return    5 " in run("evaluate own --env mine:Counter")[1]
+    assert "per step" in run("train Pendulum-v1 --env-param max_steps=inf --steps 100")[1]
+
+
+def test_compare_list_and_info(run, tmp_path):
+    options = "--algos vanilla,baseline natural --seeds 3"
+    table = run(f"compare LQR {options} --episodes 30 --max-kl 0.1 --plot c.png")[1]
+    assert [line.split()[0] for line in table.splitlines()] == [
+        "algorithm",
+        "vanilla",
+        "baseline",
+        "natural",
+    ]
+    assert (tmp_path / "c.png").exists()
+    assert "--clip-range 0.2" in run("list")[1]
+    assert f"threads    {fastpg.get_num_threads()}" in run("info")[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        ("", "fastpg --help"),
+        ("trian", "did you mean 'train'"),
+        ("train", "name an environment"),
+        ("train CartPol", "did you mean 'CartPole-v1'"),
+        ("train LQR --algo pop", "did you mean 'PPO'"),
+        ("train LQR --lerning-rate 1", "did you mean 'learning_rate'"),
+        ("train LQR --step 10", "did you mean 'steps'"),
+        ("train LQR --gamma high", "gamma must be a number"),
+        ("train LQR --normalize-rewards maybe", "true or false"),
+        ("train LQR --steps 1 --episodes 1", "not allowed"),
+        ("train LQR --steps 1e12 --save nowhere/agent", "cannot write nowhere/agent"),
+        ("train LQR --steps 1e12 --plot curve.doc", ".png"),
+        ("train toys:Countr", "did you mean 'Counter'"),
+        ("train absent:env", "No module named 'absent'"),
+        ("evaluate absent.npz", "absent.npz"),
+    ],
+)
+def test_mistakes_get_one_line(run, command, advice):
+    status, printed, complaint = run(command)
+    assert (status > 0, printed, complaint.count("\n")) == (True, "", 1)
+    assert advice in complaint
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_first(start_python, tmp_path, number):
+    script = "import runpy; runpy.run_module('fastpg', run_name='__main__')"
+    process = start_python(
+        script, *["train", "CartPole-v1", "--steps", "1e12", "--save", "a", "--save-every", "500"]
+    )
+    while not (tmp_path / "a").exists():
+        assert process.poll() is None
+        time.sleep(0.01)
+    first = fastpg.load(tmp_path / "a").steps
+    time.sleep(0.1)
+    process.send_signal(number)
+    complaint = process.communicate(timeout=60)[1]
+    assert process.returncode == 128 + number
+    assert f"after {fastpg.load(tmp_path / 'a').steps:,} steps" in complaint
+    assert fastpg.load(tmp_path / "a").steps >= first
