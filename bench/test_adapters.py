@@ -37,6 +37,7 @@ def test_torchrl_module(race, name, steps, envs):
     torch.manual_seed(0)
     rewards, values, next_values, log_probs = torch.randn(4, envs, steps, 1)
     done = torch.rand(envs, steps, 1) < 0.01
+    next_values = torch.where(done, next_values, values.roll(-1, 1))
     following = {"reward": rewards, "state_value": next_values, "done": done, "terminated": done}
     fields = {"state_value": values, "next": following, "action_log_prob": log_probs[..., 0]}
     fields |= {"logits": torch.randn(envs, steps, 2), "action": torch.eye(2)[done[..., 0].long()]}

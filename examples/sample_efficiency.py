@@ -11,10 +11,10 @@ import fastpg
 SEEDS, BUDGETS = 10, np.unique(np.geomspace(1, 200, 25).round().astype(int))
 LEARNERS = {
     "ImportanceSamplingPG": (fastpg.ImportanceSamplingPG, {}),
-    "AdvantagePG": (fastpg.AdvantagePG, {"episodes_per_update": 2, "learning_rate": 0.1}),
+    "AdvantagePG": (fastpg.AdvantagePG, {"episodes_per_update": 6, "learning_rate": 0.2}),
     "GPOMDP": (
         fastpg.BaselinePG,
-        {"baseline": "gpomdp", "episodes_per_update": 4, "learning_rate": 0.1},
+        {"baseline": "gpomdp", "episodes_per_update": 6, "learning_rate": 0.1},
     ),
 }
 
@@ -43,5 +43,5 @@ for env_id, axis in zip(("LQR", "CartPole-v1"), axes, strict=True):
     assert max(early, key=early.get) == "ImportanceSamplingPG"
 
 axes[0].set(ylabel="mean return", ylim=(-250, 0))
-axes[1].legend()
+axes[0].legend(loc="lower right")
 figure.savefig("sample_efficiency.png", dpi=110)

@@ -81,6 +81,16 @@ def _values(module: Any, data: Any) -> tuple[Any, Any]:
     return values, next_values
 
 
+def _chained(values: Any, next_values: Any, keywords: dict[str, Any]) -> bool:
+    """Whether each next value is the next step's value, since TorchRL's V-trace mixes the two."""
+    now, reached, done = (
+        np.moveaxis(tensor.numpy(force=True), keywords["axis"], 0)
+        for tensor in (values, next_values, keywords["truncated"])
+    )
+    gaps = np.abs(now[1:] - reached[:-1]) * ~done[:-1]
+    return bool(gaps.max(initial=0) <= 1e-6 * np.abs(now).max(initial=0))
+
+
 def _store(module: Any, data: Any, advantages: Any, targets: Any, least_std: float | None) -> Any:
     if least_std is not None:
         advantages = (advantages - advantages.mean()) / advantages.std().clamp_min(least_std)
@@ -158,6 +168,8 @@ class VTrace(stock.VTrace):  # type: ignore[misc]
         if not arguments or not isinstance(behavior := data[0].get(key), torch.Tensor):
             return super().forward(*data, **options)
         (rewards, keywords), (values, next_values) = arguments, _values(self, data[0])
+        if not _chained(values, next_values, keywords):
+            return super().forward(*data, **options)
         with _evaluating(self):
             target = stock._call_actor_net(self.actor_network, data[0], None, key)
         log_ratios, limit = (

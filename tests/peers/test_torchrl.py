@@ -66,7 +66,12 @@ def test_options_that_the_kernels_serve(experience, name):
     data = experience.reshape(4, 60)
     outcomes(name, data, prepare=lambda module: module.set_keys(advantage="a"), value_key="v")
     existing = data.clone().set("state_value", torch.rand(4, 60, 1))
-    outcomes(name, existing.set(("next", "state_value"), torch.rand(4, 60, 1)), skip_existing=True)
+    outcomes(
+        name,
+        existing.set(("next", "state_value"), torch.rand(4, 60, 1)),
+        served=name != "VTrace",
+        skip_existing=True,
+    )
     if name != "TDLambdaEstimator":
         outcomes(name, data, **{"average_gae" if name == "GAE" else "average_adv": True})
     if name != "VTrace":  # TorchRL's own V-trace fails on these

@@ -1,0 +1,55 @@
+"""Work spread over processes, and memory over a long run."""
+
+import time
+
+import distributed
+import gymnasium
+import numpy as np
+import pytest
+from processes import python
+
+import fastpg
+
+
+def test_two_dask_workers(race):
+    def costly(reward):
+        done = time.perf_counter() + 1e-3
+        while time.perf_counter() < done:
+            pass
+        return reward
+
+    def create():
+        return gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), costly)
+
+    policy = fastpg.GaussianPolicy(create)
+    local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=2, **local) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        ours, alone = (
+            lambda executor=executor: fastpg.rollout(
+                create, policy, episodes=10, seed=0, executor=executor
+            )
+            for executor in (client.get_executor(pure=False), None)
+        )
+        np.testing.assert_array_equal(ours().rewards, alone().rewards)
+        race(ours, {"one process": alone}, target=1.7, rounds=3)
+
+
+@pytest.mark.parametrize(
+    "agent",
+    ["BaselinePG(env)", "PPO(env, fastpg.CategoricalPolicy(env, hidden=(16, 16)), n_epochs=1)"],
+    ids=["BaselinePG", "PPO"],
+)
+def test_memory_over_1e8_steps(report, agent):
+    sizes = python(f"""
+        import fastpg, psutil
+        env = "CartPole-v1"
+        agent = fastpg.{agent}
+        for steps in (1e6, 9e6, 9e7):
+            agent.learn(steps=steps)
+            print(psutil.Process().memory_info().rss // 10**6)
+    """).split()
+    report("{} MB resident after 1e6 steps, {} after 1e7, {} after 1e8".format(*sizes))
