@@ -10,7 +10,7 @@ from fastpg import minibatches
 from fastpg.batch import Batch
 from fastpg.envs.simulator import Simulator
 from fastpg.envs.solvable import Solvable
-from fastpg.features import STATELESS, quadratic_features
+from fastpg.features import quadratic_features
 from fastpg.layouts import Learner
 from fastpg.linear_algebra import cross_products, solve_with_ridge
 from fastpg.minibatches import Schedule
@@ -22,6 +22,7 @@ from fastpg.runtime.arrays import Array, finite_array
 from fastpg.runtime.state import Stateful
 from fastpg.spaces import ObservationFormat
 
+_LONGEST_HORIZON = 1000  # if no episode has ended by then, time is taken not to matter
 _MEMORY = 0.5  # the weight that earlier batches keep in a least-squares fit
 
 
@@ -77,7 +78,10 @@ class TableCritic(Critic):
 
 
 class LeastSquaresCritic(Critic):
-    """Linear in the user's `features(observations)`, or in quadratic features with time."""
+    """Linear in the user's `features(observations)`, or in quadratic features.
+
+    Those include the time for as long as every episode has terminated at the same length.
+    """
 
     saved = ("gram", "moments", "weights", "first_seen", "horizon")
 
@@ -85,8 +89,7 @@ class LeastSquaresCritic(Critic):
         self, observations: ObservationFormat, features: Callable[..., Any] | None
     ) -> None:
         self._format, self._own_features = observations, features
-        self.horizon = 0  # the length at which every episode so far terminated, or -1 if none
-        self.first_seen = RunningMoments(observations.size)
+        self.first_seen, self.horizon = RunningMoments(observations.size), 0  # -1 if there is none
         example = np.full((1, observations.size), observations.low if observations.states else 0)
         size = self._features(
             observations.present(example.astype(np.float32), (1,)), np.zeros(1)
@@ -100,9 +103,9 @@ class LeastSquaresCritic(Critic):
     def _features(self, observations: Array, times: Array) -> Array:
         rows = observations.reshape(times.size, *self._format.shape)
         if self._own_features is None:
+            seen = self.first_seen
             return quadratic_features(
-                self.first_seen.standardize(rows.reshape(times.size, -1)),
-                times * (self.horizon > 0),
+                rows, seen.mean, seen.spread, times if self.horizon >= 0 else None
             )
         features = finite_array("features", self._own_features(rows))
         if features.ndim != 2 or len(features) != len(rows):
@@ -111,32 +114,44 @@ class LeastSquaresCritic(Critic):
 
     def values(self, batch: Batch) -> tuple[Array, Array]:
         def predict(observations: Array, times: Array) -> Array:
-            values: Array = np.einsum("ij,j", self._features(observations, times), self.weights)
+            if not times.size:
+                return np.zeros(0)
+            features = self._features(observations, times)
+            values: Array = np.einsum("ij,j", features, self.weights[: features.shape[1]])
             return values.reshape(times.shape)
 
-        now, later = batch.times, batch.times + 1
-        return predict(batch.observations, now), predict(batch.next_observations, later)
+        values, last = predict(batch.observations, batch.times), batch.last_observations
+        final = predict(batch.ended.final_observations, batch.episode_lengths)
+        return values, batch.following(
+            values, None if last is None else predict(last, batch.times[-1] + 1), final
+        )
 
     def fit(self, batch: Batch, targets: Array) -> None:
         if not self.first_seen.count:  # fixed from then on, so that batches share their features
             self.first_seen.add(batch.observations)
-        lengths = batch.episode_lengths
-        if (
-            len(lengths) and self.horizon >= 0
-        ):  # time tells the value only if the clock ends episodes
-            self.horizon = self.horizon or int(lengths[0])
-            if (lengths != self.horizon).any() or not batch.terminated.ravel()[
-                batch.ended.rows
-            ].all():
-                self.horizon = -1
+        self._watch_horizon(batch)
         features = self._features(batch.observations, batch.times)
-        self.gram = _MEMORY * self.gram + cross_products(features, features)
-        self.moments = _MEMORY * self.moments + np.einsum("ij,i", features, targets.ravel())
+        size = features.shape[1]
+        gram, moments, weights = _MEMORY * self.gram, _MEMORY * self.moments, 0 * self.weights
+        gram[:size, :size] += cross_products(features, features)
+        moments[:size] += np.einsum("ij,i", features, targets.ravel())
         # Features that can absorb a shift in the rewards are left free.
-        ridge = np.where(
-            np.arange(len(self.gram)) < (1 if self._own_features else STATELESS), 1e-12, 1e-5
-        )
-        self.weights = solve_with_ridge(self.gram, self.moments, ridge)
+        free = 3 if self.horizon >= 0 and not self._own_features else 1
+        ridge = np.where(np.arange(size) < free, 1e-12, 1e-5)
+        weights[:size] = solve_with_ridge(gram[:size, :size], moments[:size], ridge)
+        self.gram, self.moments, self.weights = gram, moments, weights
+
+    def _watch_horizon(self, batch: Batch) -> None:
+        if self.horizon < 0 or self._own_features:
+            return
+        lengths, by_termination = batch.episode_lengths, batch.terminated.ravel()[batch.ended.rows]
+        self.horizon = self.horizon or int(lengths.max(initial=0))
+        if (
+            (lengths != self.horizon).any()
+            or not by_termination.all()
+            or batch.times.max() >= (self.horizon or _LONGEST_HORIZON)
+        ):
+            self.horizon, self.gram, self.moments = -1, 0 * self.gram, 0 * self.moments
 
 
 class NetworkCritic(Critic):

@@ -49,7 +49,7 @@ class Law(Layers):
             slopes = (self.evaluate(params + nudge, rows) - outputs) / (
                 nudges[index] * output_sizes
             )
-            if effect := np.sqrt(np.square(slopes).sum(axis=1).mean()):
+            if (effect := np.sqrt(np.square(slopes).sum(axis=1).mean())) > 0:
                 units[index] = 1 / effect
         return units
 
@@ -116,7 +116,7 @@ class FunctionPolicy(Gaussians):
 def _low_and_high(bounds: Any, params: Array) -> tuple[Array, Array]:
     """Pairs as SciPy takes them, or else all the lows and then all the highs."""
     table = np.array(bounds, np.float64)  # None becomes NaN
-    for reading in (table.T, table):
+    for reading in (table.T,) if table.shape == (2, 2) else (table.T, table):
         if reading.shape in ((2,), (2, params.size)):
             low, high = np.fmax(reading[0], -np.inf + params), np.fmin(reading[1], np.inf + params)
             if ((low <= params) & (params <= high)).all():

@@ -38,6 +38,3 @@ class RunningMoments(Stateful):
         """The standard deviation, or for a column that has yet to vary, its size or else 1."""
         std, size = np.sqrt(self.variance), np.abs(self.mean)
         return np.where(std > 1e-6 * size, std, np.where(size > 0, size, 1))
-
-    def standardize(self, rows: Array) -> Array:
-        return np.asarray((rows - self.mean) / self.spread)

@@ -53,7 +53,7 @@ def test_a_bad_reward_changes_nothing(algorithm):
 
 def test_a_callback_can_stop_training():
     agent = fastpg.BaselinePG("CartPole-v1", seed=0)
-    agent.learn(episodes=1000, callback=lambda agent: agent.episodes >= 30)
+    agent.learn(episodes=1000, callback=lambda agent: agent.episodes >= 30 or 1)
     assert agent.episodes == 30
 
 

@@ -98,3 +98,9 @@ def test_a_signal_saves_first(start_python, tmp_path, number):
     assert process.returncode == 128 + number
     assert f"after {fastpg.load(tmp_path / 'a').steps:,} steps" in complaint
     assert fastpg.load(tmp_path / "a").steps >= first
+
+
+def test_naming_the_environment_again_keeps_its_parameters(run):
+    run("train CartPole-v1 --env-param max_steps=20 --algo vanilla --episodes 10 --save first")
+    run("train cartpole --resume first --episodes 0 --save second")
+    assert fastpg.load("second").simulator.max_steps == 20

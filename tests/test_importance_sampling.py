@@ -1,3 +1,5 @@
+from unittest import mock
+
 import gymnasium
 import numpy as np
 import pytest
@@ -155,4 +157,27 @@ def test_mistakes_in_a_law_point_at_it():
     with pytest.raises(ValueError, match=r"pd_law\(\) at .*IndexError"):
         fastpg.evaluate(DOUBLE_INTEGRATOR, fastpg.FunctionPolicy(DOUBLE_INTEGRATOR, pd_law, [1.0]))
     with pytest.raises(ValueError, match="bounds"):
-        fastpg.FunctionPolicy(DOUBLE_INTEGRATOR, pd_law, [1, 2], bounds=[(0, 1), (0, 1)])
+        fastpg.FunctionPolicy(DOUBLE_INTEGRATOR, pd_law, [1.5, 3], bounds=[(0, 1), (2, 5)])
+
+
+def test_a_law_that_is_undefined_beyond_its_bound():
+    def damped(observation, p, out):
+        out[0] = -p[0] * observation[0] - 2 * np.sqrt(p[0]) * p[1] * observation[1]
+
+    policy = fastpg.FunctionPolicy(DOUBLE_INTEGRATOR, damped, [0, 1], bounds=[(0, 10), (0, 2)])
+    ImportanceSamplingPG(DOUBLE_INTEGRATOR, policy, seed=0).learn(episodes=40)
+    assert policy.params[0] > 0.1
+
+
+def test_ctrl_c_in_an_update_loses_no_trial(tmp_path):
+    agent = on_lqr(LQR, 3)
+    with (
+        mock.patch.object(agent, "line_search", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        agent.learn(episodes=1, save_to=tmp_path / "agent")
+    agent = fastpg.load(tmp_path / "agent")
+    agent.learn(episodes=2)
+    np.testing.assert_array_equal(agent.policy.params, on_lqr(LQR, 6).policy.params)
+    with pytest.raises(fastpg.CheckpointError, match="another estimator"):
+        fastpg.load(tmp_path / "agent", estimator="gpomdp")

@@ -121,17 +121,24 @@ def test_mistakes_point_at_the_function():
     def typo(state, action, params, rng):
         return state.speed, False
 
+    pick = numba.njit(lambda array, index: array[index])
+
     def no_flag(state, action, params, rng):
         return 1.0
 
     def out_of_range(state, action, params, rng):
-        return params[action], False
+        return pick(params, action), False
 
-    for function in (typo, no_flag, reset):
+    def swapped(state, action, params, rng):
+        return False, -1.5
+
+    for function in (typo, no_flag, swapped, reset):
         with pytest.raises(TypeError, match=rf"{function.__name__}\(\) at .*test_numba_env.py:\d+"):
             line(function)
+    with pytest.raises(TypeError, match="return nothing"):
+        line(observe=lambda state, params, out: 2 * state)
     env = line(out_of_range)
-    with pytest.raises(fastpg.SimulatorError, match=r"step \d+: out_of_range\(\) at .*IndexError"):
+    with pytest.raises(fastpg.SimulatorError, match=r"step \d+: .*IndexError.*out_of_range\(\) at"):
         fastpg.evaluate(env, random_policy(env), seed=0)
 
 
@@ -139,3 +146,9 @@ def test_a_state_with_no_valid_action():
     env = line(action_mask=lambda state, params, out: out.fill(False))
     with pytest.raises(ValueError, match="no valid action, in episode 0, step 0"):
         fastpg.evaluate(env, random_policy(env), episodes=1)
+
+
+def test_an_exception_is_shown_with_its_line():
+    env = line(lambda state, action, params, rng: (params[action], False))
+    with pytest.raises(fastpg.SimulatorError, match=r"<lambda>\(\) at .* raised IndexError"):
+        fastpg.evaluate(env, random_policy(env), seed=0)

@@ -89,6 +89,7 @@ class Agent(Stateful, abc.ABC):
 
     def collect(self, episode_limit: int | None) -> Batch:
         wanted = min(self.episodes_wanted(self.waiting), self._episodes_at_once)
+        wanted = max(wanted, self.simulator.fixed_count or 1)  # a vector's members all run anyway
         return self.collector.collect(self.policy, episodes=min(wanted, episode_limit or wanted))
 
     def learn(
@@ -127,7 +128,8 @@ class Agent(Stateful, abc.ABC):
                 save_if_due()
                 spent = getattr(self, unit) - start
                 advance(spent, self.history.latest["returns"])
-                if True in [each(self) for each in callbacks]:
+                answers = [each(self) for each in callbacks]
+                if any(answer is True or answer is np.True_ for answer in answers):
                     break
         return self.history
 
@@ -152,12 +154,14 @@ class Agent(Stateful, abc.ABC):
 
         try:
             yield save_if_due
+            saved_steps = -1  # a run that fails at once overwrites nothing, but any other is saved
         finally:
             self._episodes_at_once = _NO_LIMIT
             save_if_due(0)
 
     def _collect_and_absorb(self, episode_limit: int | None) -> None:
         began = time.perf_counter()
+        self._catch_up()
         try:
             batch = self.collect(episode_limit)
         except BaseException as error:
@@ -268,19 +272,36 @@ class Agent(Stateful, abc.ABC):
         return report
 
     def _absorb(self, batch: Batch, began: float) -> None:
-        """Learn from a batch if it completes an update's worth. On any error nothing changes."""
-        waiting = [batch] if batch.lengths is None else [*self.waiting, batch]
-        report = {}
-        if batch.lengths is None or not self.episodes_wanted(waiting):
-            before = self.state()
-            try:
-                with np.errstate(over="ignore", invalid="ignore"):  # `move_policy` reports these
-                    report = self.update(join_episodes(waiting))
-            except BaseException:
-                self.restore(before)
-                raise
-            waiting = []
+        """Learn from a batch if it completes an update's worth. An error changes nothing.
 
+        After Ctrl-C, whole episodes are kept and their update is made before the next batch.
+        """
+        waiting = [batch] if batch.lengths is None else [*self.waiting, batch]
+        if batch.lengths is not None and self.episodes_wanted(waiting):
+            return self._record(batch, waiting, {}, began)
+        try:
+            report = self._update_or_undo(join_episodes(waiting))
+        except KeyboardInterrupt:
+            if batch.lengths is not None:
+                self._record(batch, waiting, {}, began)
+            raise
+        self._record(batch, [], report, began)
+
+    def _catch_up(self) -> None:
+        if self.waiting and not self.episodes_wanted(self.waiting):
+            self._update_or_undo(join_episodes(self.waiting))
+            self.waiting = []
+
+    def _update_or_undo(self, batch: Batch) -> Report:
+        before = self.state()
+        try:
+            with np.errstate(over="ignore", invalid="ignore"):  # `move_policy` reports these
+                return self.update(batch)
+        except BaseException:
+            self.restore(before)
+            raise
+
+    def _record(self, batch: Batch, waiting: list[Batch], report: Report, began: float) -> None:
         ended, previous = batch.episode_returns, self.history.latest
         self.waiting = waiting
         self.steps, self.episodes = self.steps + len(batch), self.episodes + len(ended)

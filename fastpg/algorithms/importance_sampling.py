@@ -10,7 +10,6 @@ import numpy as np
 from fastpg.algorithms.base import Agent, Report, count_episodes
 from fastpg.batch import Batch
 from fastpg.fisher import natural_direction, scaled_to_divergence
-from fastpg.function_policy import FunctionPolicy
 from fastpg.gradients import parameter_units
 from fastpg.policies import Policy
 from fastpg.reuse.episodes import EpisodeStore
@@ -94,8 +93,9 @@ class ImportanceSamplingPG(Agent):
         return best
 
     def episodes_wanted(self, waiting: list[Batch]) -> int:
-        # A hand-made controller is measured before it is changed, so that it can be compared.
-        measuring = isinstance(self.policy, FunctionPolicy) and not self.trials
+        # The user's own controller is measured before it is changed, so that it can be compared.
+        own = self.policy_was_supplied and self.policy.params[: self.policy.model.size].any()
+        measuring = bool(own) and not self.trials
         wanted = max(self.episodes_per_update, STARTING_TRIALS * measuring)
         return max(wanted - count_episodes(waiting), 0)
 

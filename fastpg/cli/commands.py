@@ -1,5 +1,6 @@
 """What each command does."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -17,7 +18,7 @@ from fastpg.algorithms.base import Agent
 from fastpg.algorithms.catalog import ALGORITHMS, algorithm_named
 from fastpg.archive import require_writable
 from fastpg.c_api import write_library
-from fastpg.checkpoint import load
+from fastpg.checkpoint import CheckpointError, load
 from fastpg.envs.registry import BUILT_IN, as_simulator, make
 from fastpg.envs.simulator import Simulator
 from fastpg.plotting import require_plottable
@@ -51,7 +52,7 @@ def train(arguments: Namespace) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     began = time.perf_counter()
-    agent = load(arguments.file, env=_environment(arguments))
+    agent = _loaded(arguments.file, arguments)
     whole_number("--episodes", arguments.eval_episodes)
     _report(agent, arguments, began)
 
@@ -163,8 +164,19 @@ def _new_agent(arguments: Namespace) -> Agent:
     return agent
 
 
+def _loaded(path: str, arguments: Namespace, **options: Any) -> Agent:
+    """Naming the saved environment again keeps its saved parameters."""
+    env = _environment(arguments)
+    if isinstance(env, str):
+        with contextlib.suppress(CheckpointError):
+            agent = load(path, **options)
+            if agent.simulator.name == as_simulator(env).name:
+                return agent
+    return load(path, env=env, **options)
+
+
 def _resumed(arguments: Namespace) -> Agent:
-    agent = load(arguments.resume, env=_environment(arguments), **arguments.options)
+    agent = _loaded(arguments.resume, arguments, **arguments.options)
     if arguments.algo and algorithm_named(arguments.algo) is not type(agent):
         raise ValueError(f"{arguments.resume} holds {type(agent).__name__}; leave out --algo")
     if arguments.hidden not in (None, agent.policy.model.hidden):

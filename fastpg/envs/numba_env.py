@@ -96,7 +96,7 @@ class NumbaEnv(CompiledEnv):
         views = self.own["observe"], self.own["action_mask"]
         for role in ("reset", "step"):
             block = block_function(
-                self._sizes, self.own[role], role == "step", *views, boundscheck=self._check_bounds
+                self._sizes, self.own[role], role == "step", *views, check_bounds=self._check_bounds
             )
             addresses.append(
                 compile_around(block, (example,), [f for f in (self.own[role], *views) if f])
@@ -132,6 +132,5 @@ class _NumbaInstances(Instances):
                     error = SimulatorError(f"{described(own[role])} raised {cause!r}")
                     error.__cause__ = cause
                     return error
-        return SimulatorError(
-            f"one of {', '.join(map(described, own.values()))} raised an exception"
-        )
+        places = " or ".join(map(described, own.values()))
+        return SimulatorError(f"an exception, such as a helper's IndexError, came from {places}")

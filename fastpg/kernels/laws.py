@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numba import carray
 
+from fastpg.kernels.own_functions import nothing, with_checked_indices
 from fastpg.kernels.workspace import padded
 from fastpg.layouts import BLOCK, Network, Workspace
 from fastpg.simd.inlining import jit
@@ -15,7 +16,7 @@ from fastpg.simd.values import Pointer
 
 def law_passes(mean: Any, inputs: int, size: int, outputs: int) -> dict[str, Callable[..., int]]:
     """The law always computes in float64, with its indices checked. If it raises, it gives NaN."""
-    law = jit(mean, boundscheck=True)
+    law = with_checked_indices(mean)
 
     @jit
     def apply(model: Network, seen: Pointer, nudged: int, nudge: float, out: Pointer) -> None:
@@ -28,7 +29,7 @@ def law_passes(mean: Any, inputs: int, size: int, outputs: int) -> dict[str, Cal
         result = carray(out, outputs)
         result.fill(0)
         try:
-            law(carray(observation, inputs), carray(params, size), result)
+            nothing(law(carray(observation, inputs), carray(params, size), result))
         except Exception:
             result.fill(np.nan)
 
@@ -37,8 +38,13 @@ def law_passes(mean: Any, inputs: int, size: int, outputs: int) -> dict[str, Cal
         behind, nudge = stack_array(outputs, np.float64), 1e-6 * max(abs(model.params[index]), 1e-3)
         apply(model, seen, index, nudge, slopes)
         apply(model, seen, index, -nudge, behind)
+        span = 2 * nudge
+        for side in (slopes, behind):  # at a bound, the law may be undefined on one side
+            if not np.isfinite(carray(side, outputs).sum()):
+                apply(model, seen, index, 0.0, side)
+                span = nudge
         for unit in range(outputs):
-            slopes[unit] = (slopes[unit] - behind[unit]) / (2 * nudge)
+            slopes[unit] = (slopes[unit] - behind[unit]) / span
 
     def forward(
         model: Network, work: Workspace, observations: Pointer, count: int, keep: int

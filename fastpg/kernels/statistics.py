@@ -34,3 +34,28 @@ def cross_products(
         factors = left + start * height, 1, height, right + start * width, width
         multiply(Product(out, width, *factors, height, width, min(128, rows - start), True))
     return 0
+
+
+def quadratic_terms(
+    task: Task,
+    matrix: Pointer,
+    rows: int,
+    columns: int,
+    shift: Pointer,
+    scale: Pointer,
+    crossed: int,
+    out: Pointer,
+    out_stride: int,
+) -> int:
+    """Each row's standardised entries, then all their products in pairs or only their squares."""
+    for row in range(rows):
+        terms = out + row * out_stride
+        for column in range(columns):
+            terms[column] = (matrix[row * columns + column] - shift[column]) * scale[column]
+        at = columns
+        for first in range(columns):
+            count = columns - first if crossed else 1
+            inside = first_lanes(count, SCAN_WIDTH)
+            store(terms + at, load(terms + first, inside) * terms[first], inside)
+            at += count
+    return 0

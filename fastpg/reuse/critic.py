@@ -36,10 +36,12 @@ def terms_of(batch: Batch, observations: ObservationFormat) -> StateTerms:
     )
     mean, spread = states.mean(axis=0), states.std(axis=0)
     varying = spread > 1e-6 * np.abs(mean)
-    states, reached = ((each - mean)[:, varying] / spread[varying] for each in (states, reached))
+    now, later = (
+        state_terms(each[:, varying], mean[varying], spread[varying]) for each in (states, reached)
+    )
     # A quadratic's errors grow with the distance from the data's centre.
-    distance = np.square(states).sum(axis=1) / max(varying.sum(), 1)
-    return StateTerms(state_terms(states), state_terms(reached), (0.2 + distance) ** -0.8)
+    distance = np.square(now[:, : varying.sum()]).sum(axis=1) / max(varying.sum(), 1)
+    return StateTerms(now, later, (0.2 + distance) ** -0.8)
 
 
 class TDErrors(NamedTuple):

@@ -109,6 +109,7 @@ class EpisodeStore(Stateful):
             "reference": self._reference,
             "runners": self._runners,
             "counts": self._counts,
+            "mixture": self.mixture,
         }
 
     def restore(self, state: State) -> None:
@@ -118,4 +119,9 @@ class EpisodeStore(Stateful):
             return
         batch, counts = episodes_from_state(state["batch"]), state["counts"]
         runners = finite_array("the stored policies", state["runners"], (len(counts), size))
-        self._hold(batch, state["reference"], runners, counts)
+        if state["mixture"] != self.mixture:
+            raise ValueError("the stored episodes are weighted for another estimator")
+        own = decayed_sums(
+            batch.log_probs, batch.episode_lengths, self.decay
+        )  # the decay may be new
+        self._hold(batch, state["reference"] if self.mixture else own, runners, counts)

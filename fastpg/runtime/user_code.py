@@ -66,6 +66,7 @@ def compile_around(
     """The address of `kernel`, which calls the user's `own` functions."""
     from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
+    from fastpg.kernels.own_functions import MISTAKE
     from fastpg.runtime.compiler import kernel_module
     from fastpg.simd.vector_math import with_vector_math
 
@@ -73,6 +74,7 @@ def compile_around(
         module = kernel_module(kernel, examples)
     except (NumbaError, UnsupportedBytecodeError) as error:
         text = re.sub(r"\x1b\[\d*m|Failed in nopython mode pipeline.*\n", "", str(error))
+        text = next(iter(re.findall(f"{MISTAKE}.*", text)), text)
         named = [each for each in own if f"<function {plain(each).__qualname__} " in text]
         culprits = " or ".join(map(described, named or own))
         raise TypeError(

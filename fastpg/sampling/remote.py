@@ -32,7 +32,7 @@ class RemoteCollector(Collector):
             raise ValueError("workers cannot step your own object; pass a function that makes one")
         if not hasattr(executor, "submit"):
             raise ValueError(f"executor must be a concurrent.futures executor, not {executor!r}")
-        self._executor, self._env = executor, cloudpickle.dumps(self.simulator.description)
+        self._executor = executor
         self._pickled_policy: tuple[Policy | None, bytes] = None, b""
 
     def collect_episodes(self, policy: Policy, episodes: Any) -> Batch:
@@ -83,7 +83,12 @@ class RemoteCollector(Collector):
             self._pickled_policy[0] is not policy
         ):  # once, so that workers can keep what they compile
             self._pickled_policy = policy, cloudpickle.dumps(policy)
-        shared = (self._env, self._pickled_policy[1], policy.state(), method)
+        shared = (
+            cloudpickle.dumps(self.simulator.description),
+            self._pickled_policy[1],
+            policy.state(),
+            method,
+        )
         futures, results = [self._executor.submit(_work, *shared, *job) for job in jobs], []
         try:
             for future in futures:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numba import carray
 
+from fastpg.kernels.own_functions import nothing, outcome, with_checked_indices
 from fastpg.kernels.simulators.generator import Generator
 from fastpg.layouts import LARGEST_UNROLLED, Block, Sizes
 from fastpg.simd.inlining import inline, jit
@@ -40,11 +41,13 @@ def block_function(
     is_step: bool,
     observe: Any = None,
     action_mask: Any = None,
-    **options: Any,
+    *,
+    check_bounds: bool = False,
 ) -> Callable[[Block], int]:
     """`transition` is a simulator's `step` if `is_step`, and otherwise its `reset`."""
     transition, observe, action_mask = (
-        function and jit(function, forceinline=True, **options)
+        function
+        and (with_checked_indices(function) if check_bounds else jit(function, forceinline=True))
         for function in (transition, observe, action_mask)
     )
     state_size, param_count, observation_size, action_size, mask_size = sizes
@@ -76,28 +79,28 @@ def block_function(
                     copy_state(state, block.states + row * state_size)
                     if action_size:
                         copy_action(action, block.actions + row * action_size)
-                        reward, terminated = transition(
-                            vector, carray(action, action_size), params, rng
+                        reward, terminated = outcome(
+                            transition(vector, carray(action, action_size), params, rng)
                         )
                     else:
-                        reward, terminated = transition(
-                            vector, np.int64(block.actions[row]), params, rng
+                        reward, terminated = outcome(
+                            transition(vector, np.int64(block.actions[row]), params, rng)
                         )
                     block.rewards[row], block.terminated[row] = reward, terminated != 0
                 else:
                     fill_state(state, 0)
-                    transition(vector, params, rng)
+                    nothing(transition(vector, params, rng))
                 block.streams[row] = stream[0]
 
                 if has_observe:
                     fill_seen(seen, 0)
-                    observe(vector, params, carray(seen, observation_size))
+                    nothing(observe(vector, params, carray(seen, observation_size)))
                 copy_seen(
                     block.observations + row * observation_size, seen if has_observe else state
                 )
                 if mask_size:
                     fill_mask(allowed, 1)
-                    action_mask(vector, params, carray(allowed, mask_size).view(np.bool_))
+                    nothing(action_mask(vector, params, carray(allowed, mask_size).view(np.bool_)))
                     copy_mask(block.masks + row * mask_size, allowed)
                 copy_state(block.states + row * state_size, state)
                 row += 1
