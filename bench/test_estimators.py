@@ -73,7 +73,10 @@ def test_gae(race, data, gae_ratios):
     np.testing.assert_allclose(peers["rlox"]()[0], data.flat(ours()), atol=1e-3)
     target = 2 if data.rewards.size >= 32_768 else None
     seconds = race(ours, peers, target=target, references=data.one_pass())
-    gae_ratios.append(min(seconds[name] for name in peers) / seconds["fastpg"])
+    as_given = ("rlox", "rlax time last" if data.axis else "rlax time first")
+    gae_ratios.append(
+        [min(seconds[name] for name in each) / seconds["fastpg"] for each in (peers, as_given)]
+    )
 
 
 def pytest_generate_tests(metafunc):
@@ -93,7 +96,8 @@ def gae_ratios():
 
 
 def test_gae_geometric_mean(report, gae_ratios):
-    report(f"{statistics.geometric_mean(gae_ratios):7.2f}x target 3, over {len(gae_ratios)} shapes")
+    best, as_given = map(statistics.geometric_mean, zip(*gae_ratios, strict=True))
+    report(f"{best:7.2f}x target 3; {as_given:.2f}x if rlax keeps the data's layout")
 
 
 def test_returns(race, data):

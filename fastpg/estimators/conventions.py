@@ -84,7 +84,7 @@ def _shaped_like(values: Array, name: str, array: Array) -> Array:
 def _flags(name: str, value: Any) -> Array:
     array = as_array(name, value)
     flags: Array = array != 0
-    if (flags != array).any():
+    if array.dtype != np.bool_ and np.count_nonzero(flags) != np.count_nonzero(array == 1):
         raise ValueError(f"{name} must hold only 0 and 1")
     return flags
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from fastpg.estimators.conventions import from_episode_starts
+import numpy as np
+
 from fastpg.estimators.returns import gae
 from fastpg.integrations import needing
 
@@ -20,7 +21,7 @@ class FastAdvantages:
             self.values,
             gamma=self.gamma,
             lam=self.gae_lambda,
-            terminated=from_episode_starts(self.episode_starts, dones),
+            terminated=np.vstack([self.episode_starts[1:], dones]),
             last_value=last_values.numpy(force=True).ravel(),
         )
         self.returns = self.advantages + self.values

@@ -30,6 +30,7 @@ from fastpg.simd.lanes import (
     lane_bits,
     load,
     lowest_bit,
+    prefetch,
     store,
 )
 from fastpg.simd.native import call_with_struct, cancelled, copy, copy_short, fetch_add
@@ -276,6 +277,10 @@ def regroup(
         at = offsets[packed.episodes[row]] + packed.times[row]
         source = from_row(packed.decisions, row, model, head)
         target = from_row(out.decisions, at, model, head)
+        for stream in (target.observations, out.log_probs + at):
+            prefetch(stream + 32)
+        prefetch(target.actions + 32)
+        prefetch(out.rewards + (at + 16))
         copy_short(target.observations, source.observations, model.inputs)
         copy_short(target.actions, source.actions, head.size)
         if source.mask_size:

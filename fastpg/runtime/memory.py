@@ -12,32 +12,38 @@ from fastpg.runtime.arrays import Array
 
 BYTE = np.dtype(np.uint8)
 
-_spares: collections.deque[Array] = collections.deque(maxlen=2)
+LARGE = 2**22
+
+_small_spares: collections.deque[Array] = collections.deque(maxlen=6)
+_large_spares: collections.deque[Array] = collections.deque(maxlen=2)
 
 
-def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], recycled_from: int = LARGE) -> Array:
     """An uninitialised array that starts on a cache line.
 
-    Once all views of a large one are gone, its memory may be handed out again. Two such buffers
-    are kept, which is all that a loop that replaces its batch or its results needs.
+    If it has `recycled_from` bytes, its memory may be handed out again once all views are gone.
+    A few such buffers are kept: all that a loop that replaces its batch or its results needs.
     """
     size = math.prod(shape) * dtype.itemsize
-    if not 2**22 <= size < 2**28:
+    if not recycled_from <= size < 2**28:
         return aligned_empty(shape, dtype)
-    owner = _spare_for(size)
+    spares = _large_spares if size >= LARGE else _small_spares
+    owner = _spare_for(size, spares)
     # NumPy points views at the innermost array, so a memoryview in between makes this that array.
     lent = np.frombuffer(owner.data, dtype, size // dtype.itemsize)
-    weakref.finalize(lent, _spares.append, owner)
+    weakref.finalize(lent, spares.append, owner)
     return lent.reshape(shape)
 
 
-def _spare_for(size: int) -> Array:
-    for _ in range(len(_spares)):
+def _spare_for(size: int, spares: collections.deque[Array]) -> Array:
+    for _ in range(len(spares)):
         try:
-            spare = _spares.popleft()
+            spare = spares.popleft()
         except IndexError:  # another thread was quicker
             break
         if size <= spare.size <= 2 * size:
             return spare
-        _spares.append(spare)
-    return aligned_empty((size,), BYTE)
+        spares.append(spare)
+    return aligned_empty(
+        (size + size // 8,), BYTE
+    )  # with room for a next one that is a little larger

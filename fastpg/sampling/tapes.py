@@ -40,7 +40,7 @@ def _in_one_allocation(rows: int, columns: list[Column]) -> list[Array]:
     """Apart, most would be too small for huge pages, and faulting them in would halve the speed."""
     sizes = [rows * np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in columns]
     *starts, total = itertools.accumulate((size + -size % 64 for size in sizes), initial=0)
-    memory = allocate((total,), BYTE)
+    memory = allocate((total,), BYTE, recycled_from=2**17)
     return [
         np.ndarray((rows, *shape), dtype, memory, start)
         for (dtype, shape), start in zip(columns, starts, strict=True)

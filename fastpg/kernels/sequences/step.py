@@ -11,8 +11,8 @@ from fastpg.kernels.sequences.walk import Route, Walk, lanes, nowhere, scaled
 from fastpg.layouts import SCAN_WIDTH, Extent, Series
 from fastpg.simd.elementary import exp
 from fastpg.simd.lanes import Lanes, load, prefetch, store, where
-from fastpg.simd.native import is_given
-from fastpg.simd.values import Pointer
+from fastpg.simd.native import address_of, is_given
+from fastpg.simd.values import Pointer, pointer_at
 
 # Slots that start from `last_value`, from `counts`, and end up in `totals`.
 LAST_VALUE_SLOT, COUNT_SLOT, TOTAL_SLOT = range(3)
@@ -127,12 +127,17 @@ class Step(Walk):
         return scaled(self.gamma, self.next_value, self.reward, ~self.terminated)
 
     def _load(self, source: Pointer) -> Lanes:
-        if self._route.prefetching:  # the hardware does not foresee the jump to the next row
+        if (
+            self._route.prefetching and not self._route.nullable
+        ):  # the hardware does not foresee the jump to the next row
             prefetch(source + (self.at + self.extent.inner * (1 if self._route.forward else -1)))
-        wanted = self.inside
+        here, wanted = source + self.at, self.inside
         if self._route.nullable:
+            # Even a load that reads no lane is slow if its address is unmapped.
             wanted = self.has(source) & (True if wanted is None else wanted)
-        return load(source + self.at, wanted, SCAN_WIDTH)
+            address = where(is_given(source), address_of(here), address_of(self._slots))
+            here = pointer_at(address, source.element)
+        return load(here, wanted, SCAN_WIDTH)
 
     def _flag(self, source: Pointer | None, fault: int) -> Lanes:
         if source is None:
