@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ SAMPLES = {
 
 
 def skip_without_frameworks(code):
+    if '"c++"' in code and not shutil.which("c++"):
+        pytest.skip("needs a C++ compiler")
     for name in re.findall(
         r"^(?:import|from) (torchrl|torch|stable_baselines3|distributed)\b", code, re.M
     ):

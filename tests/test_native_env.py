@@ -1,4 +1,5 @@
 import ctypes
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from toys import assert_same_batch, random_policy
 import fastpg
 from fastpg.algorithms.catalog import ALGORITHMS
 
+pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 SOURCE = Path(__file__).parent.parent / "examples" / "native" / "tank.cpp"
 
 

@@ -17,7 +17,7 @@ from fastpg.runtime import machine
 from fastpg.runtime._launch import Kernel
 
 _PACKAGE = Path(__file__).parent.parent
-_COMPILED_SOURCES = ("layouts.py", "runtime/compiler.py", "simd/*.py", "kernels/**/*.py")
+_COMPILED_SOURCES = ("layouts/*.py", "runtime/compiler.py", "simd/*.py", "kernels/**/*.py")
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
