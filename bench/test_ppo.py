@@ -49,7 +49,9 @@ def test_ppo(race, report, width, num_envs):
     assert min(our_return, their_return) > 100  # a random policy earns 22
 
     peers = {"rejax": lambda: jax.block_until_ready(train(key))}
-    seconds = race(ours, peers, target=3 if width == 64 else None, steps=steps, rounds=3)
+    seconds = race(
+        ours, peers, target=3 if width == 64 else None, steps=steps, rounds=9 if width == 64 else 3
+    )
     weights = 2 * (4 + width) * width + 3 * width
     flops = steps * 2 * weights * (1 + 3 * EPOCHS) / seconds["fastpg"]
     share = flops / (peak_flops() * fastpg.get_num_threads())

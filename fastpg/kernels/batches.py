@@ -31,7 +31,7 @@ def outputs(
     work = workspace(scratch, task)
     start, stop = rows_for(task, rows)
     for row in range(start, stop, BLOCK):
-        count = min(BLOCK, stop - row)
+        count = minimum(BLOCK, stop - row)
         forward(model, work, observations + row * model.inputs, count, False)
         for unit in range(model.outputs):
             for sample in range(count):
@@ -56,7 +56,7 @@ def sample(
     work, streams = workspace(scratch, task), stack_array(BLOCK, np.int64)
     start, stop = rows_for(task, rows)
     for row in range(start, stop, BLOCK):
-        count = min(BLOCK, stop - row)
+        count = minimum(BLOCK, stop - row)
         for column in range(0, count, LANES):
             numbers = convert(lane_numbers(), streams) + (first_stream + row + column)
             store(streams + column, stream_for(key, numbers))
@@ -72,7 +72,7 @@ def log_probs(
     work = workspace(scratch, task)
     start, stop = rows_for(task, rows)
     for row in range(start, stop, BLOCK):
-        count, block = min(BLOCK, stop - row), from_row(taken, row, model, head)
+        count, block = minimum(BLOCK, stop - row), from_row(taken, row, model, head)
         predict(model, head, work, block, count, False)
         recall_actions(head, work, block.actions, count)
         for column in range(0, count, LANES):
@@ -97,7 +97,7 @@ def compare(
     work, new_work = workspace(scratch, task), workspace(new_scratch, task)
     start, stop = rows_for(task, rows)
     for row in range(start, stop, BLOCK):
-        count, block = min(BLOCK, stop - row), from_row(taken, row, model, head)
+        count, block = minimum(BLOCK, stop - row), from_row(taken, row, model, head)
         for parts in ((model, head, work), (new_model, new_head, new_work)):
             predict(parts[0], parts[1], parts[2], block, count, False)
         recall_actions(head, new_work, block.actions, count)
@@ -134,9 +134,9 @@ def gradients(
         for start in range(bounds[segment], bounds[segment + 1], SUMMED_IN_SINGLE):
             if cancelled(task):
                 return 0
-            stop = min(start + SUMMED_IN_SINGLE, bounds[segment + 1])
+            stop = minimum(start + SUMMED_IN_SINGLE, bounds[segment + 1])
             for row in range(start, stop, BLOCK):
-                count, block = min(BLOCK, stop - row), from_row(taken, row, model, head)
+                count, block = minimum(BLOCK, stop - row), from_row(taken, row, model, head)
                 predict(model, head, work, block, count, True)
                 if direction is None:
                     recall_actions(head, work, block.actions, count)

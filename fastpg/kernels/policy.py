@@ -34,6 +34,7 @@ from fastpg.simd.lanes import (
     lane_bits,
     load,
     lowest_bit,
+    minimum,
     store,
 )
 from fastpg.simd.native import call_with_struct
@@ -132,7 +133,7 @@ def act(
             store(raw_actions + column, action, inside)
             store(block.actions + column, applied(head, 0, action), inside)
         else:
-            for sample in range(column, min(column + LANES, count)):
+            for sample in range(column, minimum(column + LANES, count)):
                 for dimension in range(head.size):
                     entry = work.actions[dimension * BLOCK + sample]
                     raw_actions[sample * head.size + dimension] = entry

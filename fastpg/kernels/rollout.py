@@ -25,11 +25,13 @@ from fastpg.layouts import (
 from fastpg.simd.inlining import inline, jit
 from fastpg.simd.lanes import (
     LANES,
+    clip,
     first_lanes,
     is_finite,
     lane_bits,
     load,
     lowest_bit,
+    minimum,
     prefetch,
     store,
 )
@@ -93,7 +95,7 @@ def _simulate(
     """Call the simulator and check what it observed. Returns a fault or 0, and the row at fault."""
     completed = call_with_struct(function, block)
     if completed != block.size:
-        return SIMULATOR_FAILED, min(max(completed, 0), block.size - 1)
+        return SIMULATOR_FAILED, clip(completed, 0, block.size - 1)
     for start in range(0, block.size * features, LANES):
         inside = first_lanes(block.size * features - start)
         seen = load(block.observations + start, inside)
@@ -155,7 +157,7 @@ def advance(
 
     while groups.started[group] < active and not cancelled(task):
         instance = first + groups.started[group]
-        count = min(plan.strip, first + active - instance)
+        count = minimum(plan.strip, first + active - instance)
         for offset in range(count):
             _seed_episode(fleet, plan, instance + offset)
         block = _block(simulator, fleet, tape, sizes, instance, count, row)
@@ -179,7 +181,7 @@ def advance(
             copy(tape.times + row, fleet.lengths + first, active)
 
         for offset in range(0, active, BLOCK):
-            instance, count = first + offset, min(BLOCK, active - offset)
+            instance, count = first + offset, minimum(BLOCK, active - offset)
             done = act(
                 model,
                 head,
@@ -200,7 +202,7 @@ def advance(
         while offset < active:
             if offset and cancelled(task):
                 return 0
-            count = min(plan.strip, active - offset)
+            count = minimum(plan.strip, active - offset)
             block = _block(simulator, fleet, tape, sizes, first + offset, count, row + offset)
             fault, culprit = _simulate(simulator.step, block, *expected)
             if fault:

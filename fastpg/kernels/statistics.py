@@ -2,7 +2,7 @@
 
 from fastpg.kernels.matrix import Product, multiply
 from fastpg.layouts import SCAN_WIDTH, Task
-from fastpg.simd.lanes import convert, first_lanes, load, multiply_add, store
+from fastpg.simd.lanes import convert, first_lanes, load, minimum, multiply_add, store
 from fastpg.simd.native import cancelled
 from fastpg.simd.values import Pointer
 
@@ -16,7 +16,7 @@ def centred_sums(
             inside = first_lanes(columns - column, SCAN_WIDTH)
             centre = load(origin + column, inside)
             total, squares = load(sums + column, inside), load(sums + (columns + column), inside)
-            for row in range(start, min(start + 256, rows)):
+            for row in range(start, minimum(start + 256, rows)):
                 deviation = convert(load(matrix + (row * columns + column), inside), sums) - centre
                 total, squares = total + deviation, multiply_add(deviation, deviation, squares)
             store(sums + column, total, inside)
@@ -32,7 +32,7 @@ def cross_products(
         if cancelled(task):
             break
         factors = left + start * height, 1, height, right + start * width, width
-        multiply(Product(out, width, *factors, height, width, min(128, rows - start), True))
+        multiply(Product(out, width, *factors, height, width, minimum(128, rows - start), True))
     return 0
 
 

@@ -1,7 +1,9 @@
 """Compiles a Numba kernel into a self-contained object file."""
 
+import contextlib
+import gc
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -31,14 +33,13 @@ def compile_kernel(
     return bytes(machine.target_machine().emit_object(module))
 
 
-def kernel_module(
-    function: Callable[..., Any], examples: tuple[object, ...], **options: Any
-) -> Any:
+def kernel_module(function: Callable[..., Any], examples: tuple[object, ...]) -> Any:
     """LLVM code whose one export calls `function` with words that are typed like `examples`."""
     if numba.config.DISABLE_JIT:
         raise RuntimeError("fastpg's kernels only run compiled; unset NUMBA_DISABLE_JIT")
     signature = types.int64(*map(_type_of, examples))
-    compiled = numba.cfunc(signature, **OPTIONS | options)(function)
+    with _without_garbage_collection():
+        compiled = numba.cfunc(signature, **OPTIONS)(function)
     module = llvm.parse_assembly(compiled.inspect_llvm())
     module.link_in(llvm.parse_assembly(_entry_point(module.get_function(compiled.native_name))))
     for definition in (*module.functions, *module.global_variables):
@@ -54,6 +55,19 @@ def kernel_module(
     tuning = llvm.create_pipeline_tuning_options()
     passes.run(module, llvm.create_pass_builder(machine.target_machine(), tuning))
     return module
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Numba makes so many objects that collections would take a tenth of its time."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _type_of(example: object) -> Any:

@@ -62,51 +62,51 @@ def block_function(
         action = FLOAT64 if block.actions[0].is_real else INT64
         elements = (FLOAT64, FLOAT64, FLOAT64, action, BYTE, INT64)
         counts = (state_size, param_count * local_params, *sizes[2:], 1)
-        return tuple(map(stack_array, counts, elements))
-
-    def run(block: Block) -> int:
-        state, constants, seen, action, allowed, stream = local_memory(block)
+        memory = tuple(map(stack_array, counts, elements))
         if local_params:
-            copy_params(constants, block.context)
+            copy_params(memory[1], block.context)
+        return memory
+
+    def advance(block: Block, row: int, memory: Any) -> None:
+        state, constants, seen, action, allowed, stream = memory
         params = carray(constants if local_params else block.context, param_count)
         vector, rng = carray(state, state_size), Generator(stream)
+        stream[0] = block.streams[row]
+        if is_step:
+            copy_state(state, block.states + row * state_size)
+            if action_size:
+                copy_action(action, block.actions + row * action_size)
+                result = transition(vector, carray(action, action_size), params, rng)
+            else:
+                result = transition(vector, np.int64(block.actions[row]), params, rng)
+            reward, terminated = outcome(result)
+            block.rewards[row], block.terminated[row] = reward, terminated != 0
+        else:
+            fill_state(state, 0)
+            nothing(transition(vector, params, rng))
 
-        row = 0
-        try:
-            while row < block.size:
-                stream[0] = block.streams[row]
-                if is_step:
-                    copy_state(state, block.states + row * state_size)
-                    if action_size:
-                        copy_action(action, block.actions + row * action_size)
-                        reward, terminated = outcome(
-                            transition(vector, carray(action, action_size), params, rng)
-                        )
-                    else:
-                        reward, terminated = outcome(
-                            transition(vector, np.int64(block.actions[row]), params, rng)
-                        )
-                    block.rewards[row], block.terminated[row] = reward, terminated != 0
-                else:
-                    fill_state(state, 0)
-                    nothing(transition(vector, params, rng))
-                block.streams[row] = stream[0]
+        if has_observe:
+            fill_seen(seen, 0)
+            nothing(observe(vector, params, carray(seen, observation_size)))
+        copy_seen(block.observations + row * observation_size, seen if has_observe else state)
+        if mask_size:
+            fill_mask(allowed, 1)
+            nothing(action_mask(vector, params, carray(allowed, mask_size).view(np.bool_)))
+            copy_mask(block.masks + row * mask_size, allowed)
+        # Last, so that an instance that fails keeps the state from which it did.
+        copy_state(block.states + row * state_size, state)
+        block.streams[row] = stream[0]
 
-                if has_observe:
-                    fill_seen(seen, 0)
-                    nothing(observe(vector, params, carray(seen, observation_size)))
-                copy_seen(
-                    block.observations + row * observation_size, seen if has_observe else state
-                )
-                if mask_size:
-                    fill_mask(allowed, 1)
-                    nothing(action_mask(vector, params, carray(allowed, mask_size).view(np.bool_)))
-                    copy_mask(block.masks + row * mask_size, allowed)
-                copy_state(block.states + row * state_size, state)
-                row += 1
-        except Exception:
-            pass  # the count of completed rows reports it
-        return row
+    advance = jit(advance, forceinline=True)
+
+    def run(block: Block) -> int:
+        memory = local_memory(block)
+        for row in range(block.size):
+            try:
+                advance(block, row, memory)
+            except Exception:
+                return row
+        return block.size
 
     return run
 
