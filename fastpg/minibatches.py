@@ -25,7 +25,7 @@ class Schedule(NamedTuple):
 def learner(model: Any, params: Array, adam: Adam, schedule: Schedule, targets: Array) -> Learner:
     """The trained parameters will be in `.model.params`; those passed in stay as they are."""
     trained, gradient = aligned_empty(params.shape, _FLOAT32), aligned_empty(params.shape, _FLOAT32)
-    trained[:], gradient[:] = params, 0
+    trained[:] = params
     return Learner(
         model.record(trained, differentiable=True),
         params.size,

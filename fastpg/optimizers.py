@@ -9,6 +9,7 @@ from fastpg.gradients import parameter_units
 from fastpg.layouts import Moments
 from fastpg.normalization import RunningMoments
 from fastpg.policies import Policy
+from fastpg.runtime._arrays import aligned_empty
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.cache import kernel
 from fastpg.runtime.checks import choice, positive
@@ -26,10 +27,11 @@ class Adam(Stateful):
         self._constants = second_decay, epsilon
 
     def moments(self) -> Moments:
-        """Fresh copies of the averages, for a kernel to update in place."""
-        self.first, self.second = self.first.copy(), self.second.copy()
+        """New arrays for the averages, which a kernel must then fill and update."""
+        old = self.first, self.second
+        self.first, self.second = (aligned_empty(each.shape, each.dtype) for each in old)
         self.weights = self.weights.copy()
-        return Moments(self.first, self.second, self.weights, *self._constants)
+        return Moments(self.first, self.second, old, self.weights, *self._constants)
 
     def step(self, gradient: Array, rate: float) -> Array:
         """A step of about `rate` in each parameter."""

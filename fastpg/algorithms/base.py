@@ -261,7 +261,8 @@ class Agent(Stateful, abc.ABC):
         """Adopt new parameters, unless they have diverged. Measures the move on any `batch`."""
         self.require_finite(params)
         # An s.d. that overflows, or whose reciprocal does, leaves no distribution either.
-        self.require_finite(np.exp(np.abs(np.append(params[self.policy.model.size :], 0))))
+        if (log_stds := params[self.policy.model.size :]).size:
+            self.require_finite(np.exp(np.abs(log_stds)))
         params, report = self.policy.within_bounds(params), {}
         if batch is not None:
             report["kl"] = float(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastpg.kernels import policy
-from fastpg.kernels.optimizers import adam_step
+from fastpg.kernels.optimizers import adam_step, take_over
 from fastpg.kernels.policy import backward, forward, predict, recall_actions
 from fastpg.kernels.streams import draw, stream_for, uniform64
 from fastpg.kernels.workspace import workspace
@@ -115,6 +115,10 @@ def train(
         is_actor = task.number == 0
         learner = actor if is_actor else critic
     model, work, targets = learner.model, workspace(scratch, task), stack_array(BLOCK, np.float32)
+
+    take_over(learner.moments, learner.size)
+    for at in range(0, learner.size, LANES):
+        store(learner.gradient + at, 0, first_lanes(learner.size - at))
 
     for epoch in range(epochs):
         _shuffle(learner.order, rows, stream_for(key, epoch))

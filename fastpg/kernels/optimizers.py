@@ -2,11 +2,18 @@
 
 from fastpg.layouts import Moments, Task
 from fastpg.simd.elementary import sqrt
-from fastpg.simd.inlining import jit
+from fastpg.simd.inlining import inline, jit
 from fastpg.simd.lanes import LANES, first_lanes, load, store
+from fastpg.simd.native import copy
 from fastpg.simd.values import Pointer
 
 FIRST_DECAY = 0.9
+
+
+@inline
+def take_over(moments: Moments, size: int) -> None:
+    copy(moments.first, moments.old[0], size)
+    copy(moments.second, moments.old[1], size)
 
 
 @jit
@@ -35,5 +42,6 @@ def adam_step(
 def adam(
     task: Task, params: Pointer, gradient: Pointer, moments: Moments, size: int, rate: float
 ) -> int:
+    take_over(moments, size)
     adam_step(params, gradient, moments, size, rate, 1.0)
     return 0

@@ -7,10 +7,14 @@ from fastpg.layouts.policies import Decisions
 
 
 class Moments(NamedTuple):
-    """Adam's running averages of the gradient, of its square, and of 1."""
+    """Adam's running averages of the gradient, of its square, and of 1.
+
+    A kernel starts by copying the `old` ones, on the core that is to work on them.
+    """
 
     first: Buffer
     second: Buffer
+    old: tuple[Buffer, Buffer]
     weights: Buffer
     second_decay: float
     epsilon: float

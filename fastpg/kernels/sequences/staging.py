@@ -6,7 +6,7 @@ from fastpg.kernels.matrix import store_rows, transposed_square
 from fastpg.layouts import Series
 from fastpg.simd.inlining import inline
 from fastpg.simd.lanes import LANES, first_lanes, minimum, prefetch, store
-from fastpg.simd.native import stack_array
+from fastpg.simd.native import CACHE_LINE, stack_array
 from fastpg.simd.values import INT32, Pointer
 
 _PER_STEP = set(Series._fields) - {"last_value", "counts", "closed_up", "totals"}
@@ -41,7 +41,8 @@ def fetch(
         store_rows(square, LANES, transposed, 0, LANES)
     for array in (*_inputs(series).values(), *series.outputs):
         for row in range(LANES):
-            prefetch(array + (corner + minimum(rows - 1, row) * stride + 2 * ahead), 2)
+            for line in range(0, LANES, CACHE_LINE // array.itemsize):
+                prefetch(array + (corner + minimum(rows - 1, row) * stride + 2 * ahead + line), 2)
 
 
 @inline

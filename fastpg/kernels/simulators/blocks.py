@@ -71,7 +71,7 @@ def block_function(
         state, constants, seen, action, allowed, stream = memory
         params = carray(constants if local_params else block.context, param_count)
         vector, rng = carray(state, state_size), Generator(stream)
-        stream[0] = block.streams[row]
+        stream[0] = start = block.streams[row]
         if is_step:
             copy_state(state, block.states + row * state_size)
             if action_size:
@@ -84,6 +84,8 @@ def block_function(
         else:
             fill_state(state, 0)
             nothing(transition(vector, params, rng))
+        if stream[0] != start:  # so that a step that draws nothing never touches the streams
+            block.streams[row] = stream[0]
 
         if has_observe:
             fill_seen(seen, 0)
@@ -95,18 +97,18 @@ def block_function(
             copy_mask(block.masks + row * mask_size, allowed)
         # Last, so that an instance that fails keeps the state from which it did.
         copy_state(block.states + row * state_size, state)
-        block.streams[row] = stream[0]
 
     advance = jit(advance, forceinline=True)
 
     def run(block: Block) -> int:
-        memory = local_memory(block)
-        for row in range(block.size):
-            try:
+        memory, row = local_memory(block), 0
+        try:  # around the loop: inside it, LLVM peels a row off and the vectors come out ragged
+            while row < block.size:
                 advance(block, row, memory)
-            except Exception:
-                return row
-        return block.size
+                row += 1
+        except Exception:
+            pass  # the count of completed rows reports it
+        return row
 
     return run
 
