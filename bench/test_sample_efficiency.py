@@ -110,7 +110,7 @@ def test_episodes_needed(report, name, target, limit):
     gpomdp = tuned(name, fastpg.BaselinePG, limit, baseline=["gpomdp"], **grid)
     grid |= {
         "learning_rate": (0.1, 0.2),
-        "episodes_per_update": (6, 3),
+        "episodes_per_update": (3, 1),
         "gamma": (0.9, 0.99),
         "lam": (0.5, 0.9),
     }

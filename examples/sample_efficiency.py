@@ -11,7 +11,7 @@ import fastpg
 SEEDS, BUDGETS = 10, np.unique(np.geomspace(1, 200, 25).round().astype(int))
 LEARNERS = {
     "ImportanceSamplingPG": (fastpg.ImportanceSamplingPG, {}),
-    "AdvantagePG": (fastpg.AdvantagePG, {"episodes_per_update": 6, "learning_rate": 0.2}),
+    "AdvantagePG": (fastpg.AdvantagePG, {"episodes_per_update": 3, "learning_rate": 0.1}),
     "GPOMDP": (
         fastpg.BaselinePG,
         {"baseline": "gpomdp", "episodes_per_update": 6, "learning_rate": 0.1},

@@ -149,13 +149,16 @@ class ChoosableCritic(ActorCritic, abc.ABC):
         return max(self.episodes_per_update - count_episodes(waiting), 0)
 
     def criticize(self, batch: Batch) -> Array:
-        """The batch's advantages, from a critic that is then fitted to it."""
+        """The batch's advantages. The critic is fitted to it too, before or after."""
         self.observe(batch)
-        if not self.critic_is_fitted:  # or the first step, which Adam long remembers, is all noise
+        # Quadratics extrapolate badly to a new batch, so they see it first unless bias must be nil.
+        fit_first = self.critic == "least-squares" and self.advantage != "monte-carlo"
+        if fit_first or not self.critic_is_fitted:
             self.value_function.fit(batch, self.advantages(batch, lam=1.0)[1])
             self.critic_is_fitted = True
         advantages, targets = self.advantages(batch)
-        self.value_function.fit(batch, targets)
+        if not fit_first:
+            self.value_function.fit(batch, targets)
         return advantages
 
     def collect(self, episode_limit: int | None) -> Batch:

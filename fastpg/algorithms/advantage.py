@@ -15,8 +15,8 @@ class AdvantagePG(ChoosableCritic):
     """Ascends sum_t A_t grad log pi(a_t | s_t), for the return discounted by `gamma` (0.99).
 
     `advantage` is "gae" with `lam`, "monte-carlo", "td" over `n` rewards, or the "exact" q - v.
-    The lecture's TD-0 is n = 1, and its TD-n is n + 1. After the first batch, the critic is fitted
-    only once it has been used, so it adds no bias of its own to Monte Carlo advantages.
+    The lecture's TD-0 is n = 1, and its TD-n is n + 1. With Monte Carlo advantages the critic is
+    fitted to a batch only after judging it, the first apart, so that it adds no bias.
     """
 
     optimizer: str = "adam"
