@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -31,6 +32,8 @@ def threads():
 def start_python(tmp_path):
     """Starts a script in a new process, in the test's own folder."""
     started = []
+    # A shell's background jobs ignore Ctrl-C, and the scripts would inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def start(code, *arguments, **environment):
         script = tmp_path / f"script{len(started)}.py"
@@ -47,6 +50,7 @@ def start_python(tmp_path):
         return process
 
     yield start
+    signal.signal(signal.SIGINT, inherited)
     for process in started:
         process.kill()
         process.communicate()
