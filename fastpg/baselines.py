@@ -27,7 +27,7 @@ def _others_sum(rows: Array) -> Array:
 
 def mean_baseline(batch: Batch, q_values: Array) -> Array:
     lengths = batch.episode_lengths
-    means = np.add.reduceat(q_values, batch.ended.rows + 1 - lengths) / lengths
+    means = batch.sum_by_episode(q_values) / lengths
     return np.repeat(others_mean(means, lengths), lengths)
 
 

@@ -69,6 +69,10 @@ class Batch:
             self.observations, self.last_observations, self.ended.final_observations
         )
 
+    def sum_by_episode(self, per_step: Array) -> Array:
+        """One total per episode, in a batch of whole episodes."""
+        return np.add.reduceat(per_step, self.ended.rows + 1 - self.ended.lengths)
+
     def following(self, per_step: Array, last: Array | None, final: Array) -> Array:
         """Given f of the observations, the last and the final ones: f of `next_observations`."""
         result = np.empty_like(per_step, order="C")

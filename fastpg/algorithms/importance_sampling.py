@@ -9,6 +9,7 @@ import numpy as np
 
 from fastpg.algorithms.base import Agent, Report, count_episodes
 from fastpg.batch import Batch
+from fastpg.estimators.weights import weight_shares
 from fastpg.fisher import natural_direction, scaled_to_divergence
 from fastpg.gradients import parameter_units
 from fastpg.policies import Policy
@@ -142,7 +143,7 @@ class ImportanceSamplingPG(Agent):
         step = gradient
         if self.direction == "natural":
             logs = self.store.log_weights(policy.params)
-            shares = np.exp(logs - np.logaddexp.reduce(logs))
+            shares = weight_shares(logs)
             step = natural_direction(policy, taken, gradient, units, 0.01, 10, shares)
 
         def score(params: Array) -> tuple[float, float]:

@@ -79,7 +79,7 @@ class NaturalPG(NaturalSteps, ChoosableCritic):
         """The w in: return = w . (the episode's discounted score) + a constant."""
         lengths, discounts = batch.episode_lengths, self.gamma**batch.times
         scores = units * weighted_scores(self.policy, taken, discounts, lengths=lengths)
-        returns = np.add.reduceat(discounts * batch.rewards, batch.ended.rows + 1 - lengths)
+        returns = batch.sum_by_episode(discounts * batch.rewards)
         fit = np.linalg.lstsq(scores - scores.mean(axis=0), returns - returns.mean(), rcond=1e-3)
         return np.asarray(units * fit[0])
 

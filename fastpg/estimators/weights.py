@@ -63,6 +63,12 @@ def mixture_log_weights(target_log_probs: Any, behavior_log_probs: Any, counts: 
         return like(target_log_probs, np.where(target == -np.inf, -np.inf, target - mixture))
 
 
+def weight_shares(log_weights: Array) -> Array:
+    """Each weight as a fraction of their sum."""
+    shares: Array = np.exp(log_weights - np.logaddexp.reduce(log_weights))
+    return shares
+
+
 def log_mixture(log_probs: Array, log_shares: Array) -> Array:
     """log sum_k exp(log_shares[k] + log_probs[k]), for each column."""
     rows = np.ascontiguousarray(log_probs, float_type(log_probs.dtype))

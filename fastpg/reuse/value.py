@@ -7,7 +7,7 @@ import numpy as np
 from fastpg import baselines
 from fastpg.batch import Batch
 from fastpg.estimators.returns import discounted_returns
-from fastpg.estimators.weights import effective_sample_size
+from fastpg.estimators.weights import effective_sample_size, weight_shares
 from fastpg.gradients import weighted_scores
 from fastpg.logged import logged_episode
 from fastpg.policies import Policy
@@ -112,7 +112,7 @@ class ImportanceSampledValue:
         params = self._checked(params)
         estimate, slopes, logs = self._terms(params)
         charge, last = self._penalty(penalty, estimate.ess), self.store.batch.ended.rows
-        shares = np.exp(logs[last] - np.logaddexp.reduce(logs[last]))
+        shares = weight_shares(logs[last])
         slopes[last] -= charge * (estimate.ess * shares**2 - shares)
         return charge - estimate.value, -self._pull_back(params, slopes)
 
@@ -121,9 +121,7 @@ class ImportanceSampledValue:
         return finite_array("params", current if params is None else params, current.shape)
 
     def _penalty(self, penalty: float, ess: float) -> float:
-        returns = np.add.reduceat(
-            self._payoffs(), self.store.batch.ended.rows + 1 - self.store.lengths
-        )
+        returns = self.store.batch.sum_by_episode(self._payoffs())
         return float(non_negative("penalty", penalty) * returns.std() / np.sqrt(ess))
 
     def _payoffs(self) -> Array:
@@ -132,8 +130,8 @@ class ImportanceSampledValue:
         rewards: Array = batch.rewards * self.gamma**batch.times
         if self.per_decision:
             return rewards
-        payoffs, last = np.zeros(len(batch)), batch.ended.rows
-        payoffs[last] = np.add.reduceat(rewards, last + 1 - self.store.lengths)
+        payoffs = np.zeros(len(batch))
+        payoffs[batch.ended.rows] = batch.sum_by_episode(rewards)
         return payoffs
 
     def _terms(self, params: Array) -> _Terms:
@@ -146,13 +144,10 @@ class ImportanceSampledValue:
         elif self.per_decision:
             value, slopes = _normalized_per_step(logs, payoffs, batch.times, last)
         else:
-            shares, slopes = (
-                np.exp(logs[last] - np.logaddexp.reduce(logs[last])),
-                np.zeros(len(logs)),
-            )
+            shares, slopes = weight_shares(logs[last]), np.zeros(len(logs))
             value = (shares * payoffs[last]).sum()
             slopes[last] = shares * (payoffs[last] - value)
-        influences = np.add.reduceat(slopes, last + 1 - lengths)
+        influences = batch.sum_by_episode(slopes)
         variance = len(lengths) * influences.var(ddof=1) if len(lengths) > 1 else np.inf
         estimate = Estimate(float(value), float(variance), effective_sample_size(logs[last]))
         return _Terms(estimate, slopes, logs)
