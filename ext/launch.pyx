@@ -7,6 +7,7 @@ becomes its address, a tuple its fields in order, and None a word that is never 
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport Py_TYPE, PyTypeObject
 from cpython.pythread cimport (
     NOWAIT_LOCK,
     PyThread_acquire_lock,
@@ -41,6 +42,7 @@ cdef extern from "clock.h" nogil:
 
 cdef enum:
     MAX_WORDS = 192
+    MAX_SIGNATURE = 768
     MAX_WORKERS = 1024
     SIGNAL_CHECK_MILLISECONDS = 50
     SPINS_BEFORE_SLEEP = 2_000_000  # about 0.5 ms, which spans the Python between two updates
@@ -56,7 +58,7 @@ ctypedef int64_t (*Entry)(Word *) noexcept nogil
 
 cdef struct Arguments:
     Word words[MAX_WORDS]
-    char signature[3 * MAX_WORDS]
+    char signature[MAX_SIGNATURE]  # a letter for each word, and the class of each tuple
     int word_count
     int signature_length
 
@@ -67,10 +69,19 @@ cdef atomic_llong mailboxes[MAX_WORKERS][16]  # a cache line or two apart
 cdef tuple BLANK_TASK = <tuple>(Task(0, 0, 0, 0, 0),)
 
 
+cdef inline int sign(Arguments *arguments, const void *part, int size) except -1:
+    if arguments.signature_length + size > MAX_SIGNATURE:
+        raise TypeError("too many kernel arguments")
+    memcpy(arguments.signature + arguments.signature_length, part, size)
+    arguments.signature_length += size
+    return 0
+
+
 cdef int append(Arguments *arguments, object value) except -1:
     cdef char kind
     cdef Word word
-    if arguments.word_count == MAX_WORDS or arguments.signature_length >= 2 * MAX_WORDS:
+    cdef PyTypeObject *record_class = Py_TYPE(value)
+    if arguments.word_count == MAX_WORDS:
         raise TypeError("too many kernel arguments")
     word.integer = 0
     if cnp.PyArray_Check(value):
@@ -84,19 +95,17 @@ cdef int append(Arguments *arguments, object value) except -1:
         word.real = value
         kind = b"r"
     elif isinstance(value, tuple):
+        sign(arguments, <char *>"(", 1)
+        sign(arguments, &record_class, sizeof(record_class))
         for field in value:
             append(arguments, field)
-        arguments.signature[arguments.signature_length] = b")"
-        arguments.signature_length += 1
-        return 0
+        return sign(arguments, <char *>")", 1)
     else:
         word.integer = value
         kind = b"i"
     arguments.words[arguments.word_count] = word
     arguments.word_count += 1
-    arguments.signature[arguments.signature_length] = kind
-    arguments.signature_length += 1
-    return 0
+    return sign(arguments, &kind, 1)
 
 
 cdef class Job:
@@ -212,7 +221,7 @@ cdef int64_t poll(void *job, int64_t worker) noexcept nogil:
 
 
 cdef class Kernel:
-    """A kernel, specialised for its argument types by `load(signature, arguments) -> address`."""
+    """A kernel, specialised for its argument types by `load(arguments) -> address`."""
 
     cdef object load
     cdef dict addresses
@@ -227,7 +236,7 @@ cdef class Kernel:
         signature = packed.signature[:packed.signature_length]
         address = self.addresses.get(signature)
         if address is None:
-            address = self.addresses[signature] = self.load(signature, arguments)
+            address = self.addresses[signature] = self.load(arguments)
         return address
 
     def address(self, *arguments):

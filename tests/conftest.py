@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 import fastpg
+from fastpg.runtime import limits
 
 
 def pytest_addoption(parser):
@@ -21,9 +22,10 @@ def pytest_sessionfinish(session):
 
 
 @pytest.fixture
-def threads():
-    """Sets the number of threads for one test."""
+def threads(monkeypatch):
+    """Sets the number of threads for one test, as if there were CPUs for all of them."""
     usual = fastpg.get_num_threads()
+    monkeypatch.setattr(limits, "usable_cpus", lambda: 64)
     yield fastpg.set_num_threads
     fastpg.set_num_threads(usual)
 

@@ -8,6 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from fastpg.runtime import limits
+
+_SMALLEST_CHECKED = 2**26  # bytes; asking what is free costs little beside filling this many
+
 
 def whole_number(name: str, value: Any, *, least: int = 1, most: int = 2**62) -> int:
     """`value` as an int. Floats such as 1e6 pass if they are whole."""
@@ -24,7 +28,7 @@ def whole_number(name: str, value: Any, *, least: int = 1, most: int = 2**62) ->
 
 
 def real_number(name: str, value: Any) -> float:
-    if not hasattr(value, "__float__") or np.ndim(value):
+    if not hasattr(value, "__float__") or np.ndim(value) or isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be a number, not {value!r}")
     return float(value)
 
@@ -74,12 +78,7 @@ def _plain(word: str) -> str:
 
 def require_memory(what: str, size: float) -> None:
     """Refuse, before allocating, what the operating system would kill the process for."""
-    if size < 2**28:
-        return
-    import psutil
-
-    available = psutil.virtual_memory().available
-    if size > available:
+    if size >= _SMALLEST_CHECKED and size > (free := limits.free_memory()):
         raise MemoryError(
-            f"{what} needs {size / 2**30:,.1f} GiB of memory; {available / 2**30:,.1f} GiB is free"
+            f"{what} needs {size / 2**30:,.2f} GiB of memory; {free / 2**30:,.2f} GiB is free"
         )

@@ -12,6 +12,7 @@ import numpy as np
 from numba import types
 
 from fastpg.runtime import machine
+from fastpg.runtime.signals import signals_deferred
 from fastpg.simd.inlining import OPTIONS, pointer_type
 
 _C_LIBRARY = {"memcpy", "memmove", "memset"}
@@ -21,16 +22,17 @@ def compile_kernel(
     name: str,
     constants: tuple[Any, ...],
     arguments: tuple[object, ...],
-    symbol: str = machine.ENTRY_SYMBOL,
+    symbol: str | None = None,
 ) -> bytes:
+    """An object file for `machine.load`, or with a `symbol`, for a library that exports it."""
     path, _, attribute = name.rpartition(".")
     function = getattr(importlib.import_module(f"fastpg.kernels.{path}"), attribute)
     module = kernel_module(function(*constants) if constants else function, arguments)
     needed = {f.name for f in module.functions if f.is_declaration and f.name[:5] != "llvm."}
     if needed - _C_LIBRARY:
         raise RuntimeError(f"a kernel may not allocate or raise, but {name} calls {needed}")
-    module.get_function(machine.ENTRY_SYMBOL).name = symbol
-    return bytes(machine.target_machine().emit_object(module))
+    module.get_function(machine.ENTRY_SYMBOL).name = symbol or machine.ENTRY_SYMBOL
+    return bytes(machine.target_machine(for_linker=bool(symbol)).emit_object(module))
 
 
 def kernel_module(function: Callable[..., Any], examples: tuple[object, ...]) -> Any:
@@ -38,7 +40,7 @@ def kernel_module(function: Callable[..., Any], examples: tuple[object, ...]) ->
     if numba.config.DISABLE_JIT:
         raise RuntimeError("fastpg's kernels only run compiled; unset NUMBA_DISABLE_JIT")
     signature = types.int64(*map(_type_of, examples))
-    with _without_garbage_collection():
+    with signals_deferred(), _without_garbage_collection():
         compiled = numba.cfunc(signature, **OPTIONS)(function)
     module = llvm.parse_assembly(compiled.inspect_llvm())
     module.link_in(llvm.parse_assembly(_entry_point(module.get_function(compiled.native_name))))

@@ -29,14 +29,20 @@ def target() -> Target:
     )
 
 
-def target_machine() -> Any:
+def target_machine(*, for_linker: bool = False) -> Any:
+    """Makes code for `load`, or `for_linker`, position-independent code for a library.
+
+    `load` maps code and constants apart, in a crowded process by over 2 GiB. So its code holds
+    whole addresses, not the 32-bit offsets that a linker can rely on.
+    """
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     triple, cpu, features = target()
+    relocation, code_model = ("pic", "small") if for_linker else ("static", "jitdefault")
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu, features, opt=3, reloc="pic", codemodel="small", jit=True
+        cpu, features, opt=3, reloc=relocation, codemodel=code_model, jit=True
     )
 
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from fastpg.runtime import limits
 from fastpg.runtime.checks import whole_number
 
 if TYPE_CHECKING:
@@ -19,7 +20,10 @@ _chosen_threads: int | None = None
 
 
 def set_num_threads(n: int) -> None:
-    """Use at most `n` threads, the caller's included. With 1, fastpg starts none."""
+    """Use at most `n` threads, the caller's included. With 1, fastpg starts none.
+
+    It never runs more threads than the process has CPUs, since they would only take turns.
+    """
     global _chosen_threads
     _chosen_threads = whole_number("the number of threads", n, most=MAX_THREADS)
 
@@ -31,23 +35,26 @@ def get_num_threads() -> int:
     if setting := os.environ.get("FASTPG_NUM_THREADS", "").strip():
         number = int(setting) if setting.isdecimal() else setting
         return whole_number("FASTPG_NUM_THREADS", number, most=MAX_THREADS)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return limits.usable_cpus()
 
 
 def threads_for(seconds: float) -> int:
     """How many threads are worth using on work that takes one thread about this long."""
     if seconds < 2 * SECONDS_PER_THREAD:
         return 1
-    return min(int(seconds / SECONDS_PER_THREAD), get_num_threads())
+    return min(int(seconds / SECONDS_PER_THREAD), usable_threads())
+
+
+def usable_threads() -> int:
+    threads = get_num_threads()
+    return threads if threads == 1 else min(threads, limits.usable_cpus())
 
 
 def recruit(work: Callable[[int], None], worker: int) -> None:
     """Have a pool thread call `work(worker)`, without waiting for it."""
     # Executors refuse work at interpreter exit; the caller then does every task itself.
     with contextlib.suppress(RuntimeError):
-        _pool(get_num_threads() - 1 or 1).submit(work, worker)
+        _pool(usable_threads() - 1 or 1).submit(work, worker)
 
 
 @functools.lru_cache(maxsize=1)
