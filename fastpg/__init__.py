@@ -1,18 +1,16 @@
 """Policy-gradient reinforcement learning in compiled code, on every CPU core."""
 
 from fastpg import kernels
+from fastpg.algorithms.actor_critic import ActorCritic
 from fastpg.algorithms.advantage import AdvantagePG
-from fastpg.algorithms.base import Agent, DivergenceError
+from fastpg.algorithms.agent import Agent
 from fastpg.algorithms.importance_sampling import ImportanceSamplingPG
-from fastpg.algorithms.natural import TRPO, NaturalPG
+from fastpg.algorithms.natural import NaturalPG
 from fastpg.algorithms.ppo import PPO
+from fastpg.algorithms.trpo import TRPO
 from fastpg.algorithms.vanilla import BaselinePG, VanillaPG
 from fastpg.batch import Batch
 from fastpg.c_api import get_include
-from fastpg.callbacks import EarlyStopping
-from fastpg.checkpoint import CheckpointError, load
-from fastpg.comparison import Comparison, compare
-from fastpg.diagnostics import GradientStatistics, gradient_statistics
 from fastpg.envs.native import NativeEnv
 from fastpg.envs.numba_env import NumbaEnv
 from fastpg.envs.registry import make
@@ -39,28 +37,45 @@ from fastpg.estimators.weights import (
     mixture_log_weights,
     trajectory_log_weights,
 )
+from fastpg.experiments.comparison import Comparison, compare
+from fastpg.experiments.diagnostics import GradientStatistics, gradient_statistics
+from fastpg.experiments.loading import CheckpointError, load
+from fastpg.experiments.warmup import warmup
 from fastpg.function_policy import FunctionPolicy
-from fastpg.gradients import policy_gradient
-from fastpg.history import History
 from fastpg.layouts import VTrace
+from fastpg.learning.advantages import estimate_advantages
+from fastpg.learning.critics.base import Critic
+from fastpg.learning.critics.network import NetworkCritic
+from fastpg.learning.gradients import policy_gradient
+from fastpg.learning.moves import DivergenceError, move_policy
+from fastpg.learning.optimizers import Ascent
+from fastpg.learning.reuse.value import ImportanceSampledValue
 from fastpg.policies import CategoricalPolicy, GaussianPolicy, Policy
-from fastpg.reuse.value import ImportanceSampledValue
+from fastpg.runtime.state import Stateful
 from fastpg.runtime.threads import get_num_threads, set_num_threads
 from fastpg.sampling.collector import Collector
 from fastpg.sampling.one_off import evaluate, rollout
-from fastpg.startup import warmup
+from fastpg.training.algorithm import Quota
+from fastpg.training.callbacks import CsvLog, EarlyStopping
+from fastpg.training.history import History
+from fastpg.training.options import Option, Real
+from fastpg.training.schedules import Linear
 
 __all__ = [
     "PPO",
     "TRPO",
+    "ActorCritic",
     "AdvantagePG",
     "Agent",
+    "Ascent",
     "BaselinePG",
     "Batch",
     "CategoricalPolicy",
     "CheckpointError",
     "Collector",
     "Comparison",
+    "Critic",
+    "CsvLog",
     "DivergenceError",
     "EarlyStopping",
     "FunctionPolicy",
@@ -69,19 +84,26 @@ __all__ = [
     "History",
     "ImportanceSampledValue",
     "ImportanceSamplingPG",
+    "Linear",
     "NativeEnv",
     "NaturalPG",
+    "NetworkCritic",
     "NumbaEnv",
     "OffPolicyValue",
+    "Option",
     "Policy",
+    "Quota",
+    "Real",
     "SimulatorError",
     "Spaces",
+    "Stateful",
     "VTrace",
     "VanillaPG",
     "compare",
     "cumulative_log_weights",
     "discounted_returns",
     "effective_sample_size",
+    "estimate_advantages",
     "evaluate",
     "from_episode_starts",
     "gae",
@@ -93,6 +115,7 @@ __all__ = [
     "load",
     "make",
     "mixture_log_weights",
+    "move_policy",
     "n_step_returns",
     "next_step_autoreset",
     "normalize_advantages",

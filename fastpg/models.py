@@ -11,7 +11,7 @@ import numpy as np
 from fastpg.layouts import BLOCK, RELU, TANH, Network, Scratch, Workspace
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.cache import kernel
-from fastpg.runtime.checks import choice, require_memory, whole_number
+from fastpg.runtime.checks import choice, require_memory, widths
 from fastpg.runtime.state import Stateful
 from fastpg.runtime.threads import threads_for
 from fastpg.spaces import ObservationFormat
@@ -42,9 +42,7 @@ class Layers(Stateful):
     def __init__(
         self, observations: ObservationFormat, hidden: Sequence[int], outputs: int, activation: str
     ) -> None:
-        if np.ndim(hidden) != 1:
-            raise ValueError(f"hidden must list the layers' widths, like (64, 64), not {hidden!r}")
-        self.hidden = tuple(whole_number("each width in hidden", width) for width in hidden)
+        self.hidden = widths("hidden", hidden)
         self.activation = choice("activation", activation, ACTIVATIONS)
         self.inputs, self.outputs = observations.size, outputs
         self.table = bool(observations.states)
@@ -125,9 +123,9 @@ class Layers(Stateful):
             limit,
         )
 
-    def scratch(self, workers: int, dtype: Any = np.float32, outputs: int = 0) -> Scratch:
+    def scratch(self, workers: int, dtype: Any = np.float32) -> Scratch:
         """Memory for `kernels.workspace`, with room for its padding and alignment."""
-        input_rows, outputs = self.inputs + 16, max(outputs, self.outputs)
+        input_rows, outputs = self.inputs + 16, self.outputs
         hidden_rows = sum(self.hidden) + len(self.shapes) + outputs + 16
         widest = max((*self.hidden, outputs)) + 16
         per_worker = BLOCK * (input_rows + hidden_rows + 6 * widest + 1)

@@ -325,6 +325,9 @@ class GaussianPolicy(Gaussians):
         self._set_initial_std(std)
 
 
-def default_policy(simulator: Simulator, hidden: Sequence[int], seed: int | None) -> Policy:
-    kind = CategoricalPolicy if simulator.action_format.discrete else GaussianPolicy
-    return kind(simulator, hidden=hidden, seed=seed)
+def default_policy(simulator: Simulator, *, seed: int | None, **shape: Any) -> Policy:
+    if not simulator.action_format.discrete:
+        return GaussianPolicy(simulator, seed=seed, **shape)
+    if "std" in shape:
+        raise ValueError(f"std is for continuous actions, not {simulator.action_format.space}")
+    return CategoricalPolicy(simulator, seed=seed, **shape)

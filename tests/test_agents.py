@@ -74,7 +74,7 @@ def test_history_outputs(tmp_path, capsys):
     assert capsys.readouterr().err == ""  # no bar in a log
     history.to_csv(tmp_path / "history.csv")
     table = np.genfromtxt(tmp_path / "history.csv", delimiter=",", names=True)
-    for name in fastpg.history.COLUMNS:
+    for name in history.columns:
         assert np.isfinite(table[name]).all()
         np.testing.assert_array_equal(table[name], getattr(history, name))
     (line,) = history.plot(tmp_path / "plot.png", x="episodes").lines

@@ -10,7 +10,7 @@ from toys import Counter
 
 import fastpg
 from fastpg.algorithms.catalog import ALGORITHMS
-from fastpg.archive import read_archive, write_archive
+from fastpg.training.archive import read_archive, write_archive
 
 FIXTURES = Path(__file__).with_name("checkpoints")
 
@@ -93,7 +93,9 @@ def oversized(path):
         (lambda path: rewritten(path, lambda t: t.update(env={"env_id": "this:X"})), "pass env"),
         (lambda path: rewritten(path, lambda t: t["policy"].update(hidden=[9999] * 2)), "layers"),
         (
-            lambda path: rewritten(path, lambda t: t["learnt"]["adam"].update(first=np.ones(1))),
+            lambda path: rewritten(
+                path, lambda t: t["learnt"]["actor"]["adam"].update(first=np.ones(1))
+            ),
             "first",
         ),
         (oversized, "max_bytes"),

@@ -1,11 +1,19 @@
+import errno
+import itertools
+import os
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
+from toys import Counter
 
 import fastpg
 from fastpg.cli import main
+
+MAIN = "import runpy; runpy.run_module('fastpg', run_name='__main__')"
+TESTS = Path(__file__).parent
 
 
 @pytest.fixture
@@ -68,6 +76,8 @@ def test_compare_list_and_info(run, tmp_path):
         ("train LQR --step 10", "did you mean 'steps'"),
         ("train LQR --gamma high", "gamma must be a number"),
         ("train LQR --normalize-rewards maybe", "true or false"),
+        ("train LQR --gamma --steps 1", "--gamma needs a value"),
+        ("compare LQR --steps 1 --max-kl", "--max-kl needs a value"),
         ("train LQR --steps 1 --episodes 1", "not allowed"),
         ("train LQR --steps 1e12 --save nowhere/agent", "cannot write nowhere/agent"),
         ("train LQR --steps 1e12 --plot curve.doc", ".png"),
@@ -84,9 +94,8 @@ def test_mistakes_get_one_line(run, command, advice):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_first(start_python, tmp_path, number):
-    script = "import runpy; runpy.run_module('fastpg', run_name='__main__')"
     process = start_python(
-        script, *["train", "CartPole-v1", "--steps", "1e12", "--save", "a", "--save-every", "500"]
+        MAIN, *["train", "CartPole-v1", "--steps", "1e12", "--save", "a", "--save-every", "500"]
     )
     while not (tmp_path / "a").exists():
         assert process.poll() is None
@@ -104,3 +113,77 @@ def test_naming_the_environment_again_keeps_its_parameters(run):
     run("train CartPole-v1 --env-param max_steps=20 --algo vanilla --episodes 10 --save first")
     run("train cartpole --resume first --episodes 0 --save second")
     assert fastpg.load("second").simulator.max_steps == 20
+
+
+def test_resuming_takes_a_new_seed_and_remembers_how_often_to_save(run):
+    run("train LQR --algo baseline --seed 0 --episodes 10 --save first --save-every 4")
+    run("train --resume first --episodes 10 --seed 9 --save second")
+    expected, second = fastpg.load("first", seed=9), fastpg.load("second")
+    expected.learn(episodes=10)
+    np.testing.assert_array_equal(second.policy.params, expected.policy.params)
+    assert second.history.episodes.tolist() == [4, 8, 10, 14, 18, 20]
+
+
+@pytest.mark.parametrize("output", ["--csv linked", "--csv ./agent.png", "--plot agent.png"])
+def test_no_output_overwrites_the_resumed_checkpoint(run, tmp_path, output):
+    run("train LQR --steps 1 --save agent.png")
+    (tmp_path / "linked").hardlink_to(tmp_path / "agent.png")
+    assert "would overwrite" in run(f"train --resume agent.png --save other {output}")[2]
+    assert fastpg.load("agent.png").steps == 2048
+
+
+def test_only_what_reached_the_disk_is_called_saved(run, monkeypatch):
+    def full_after_two(descriptor, calls=itertools.count()):  # noqa: B008
+        if next(calls) >= 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_after_two)
+    status, _, complaint = run("train LQR --algo vanilla --episodes 90 --save a --save-every 10")
+    assert (status, fastpg.load("a").steps) == (1, 400)
+    assert complaint == "saved a after 400 steps\nfastpg: cannot write a: No space left on device\n"
+
+
+def test_a_killed_run_leaves_its_csv(start_python, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import os, toys\n"
+        "env = toys.Counter(reward=lambda t: os.kill(os.getpid(), 9) if env.resets > 30 else 1.0)"
+    )
+    command = ["train", "mine:env", "--algo", "vanilla", "--csv", "log.csv"]
+    assert start_python(MAIN, *command, PYTHONPATH=TESTS).wait() == -9
+    table = np.genfromtxt(tmp_path / "log.csv", delimiter=",", names=True)
+    assert table["episodes"].tolist() == [10, 20, 30]
+
+
+@pytest.mark.parametrize(
+    ("hang", "signals", "status", "saved"),
+    [
+        ("libc.pthread_mutex_lock(locked)", [signal.SIGTERM], 143, True),
+        ("libc.pthread_mutex_lock(locked)", [signal.SIGINT] * 2, 130, True),
+        ("with_gil.pthread_mutex_lock(locked)", [signal.SIGTERM], -signal.SIGALRM, False),
+    ],
+)
+def test_a_signal_ends_a_stuck_simulator(start_python, tmp_path, hang, signals, status, saved):
+    (tmp_path / "mine.py").write_text(f"""if True:
+        import ctypes, toys
+        libc, with_gil, locked = ctypes.CDLL(None), ctypes.PyDLL(None), (ctypes.c_int64 * 8)()
+        libc.pthread_mutex_lock(locked)
+
+        def reward(t):
+            if env.resets > 20:
+                print("stuck", flush=True)
+                {hang}
+            return 1.0
+
+        env = toys.Counter(reward=reward)
+    """)
+    grace = 0.2 if len(signals) == 1 else 1000
+    impatient = "from fastpg.cli import watchdog as w; w.GRACE_SECONDS, w.LONGEST_SECONDS = "
+    command = ["train", "mine:env", "--algo", "vanilla", "--save", "a"]
+    process = start_python(f"{impatient}{grace}, 3; {MAIN}", *command, PYTHONPATH=TESTS)
+    assert process.stdout.readline() == "stuck\n"
+    for number in signals:
+        time.sleep(0.2)
+        process.send_signal(number)
+    assert process.wait(timeout=60) == status
+    if saved:
+        assert fastpg.load(tmp_path / "a", env=Counter()).episodes == 20

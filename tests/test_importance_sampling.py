@@ -172,7 +172,7 @@ def test_a_law_that_is_undefined_beyond_its_bound():
 def test_ctrl_c_in_an_update_loses_no_trial(tmp_path):
     agent = on_lqr(LQR, 3)
     with (
-        mock.patch.object(agent, "line_search", side_effect=KeyboardInterrupt),
+        mock.patch.object(agent, "propose", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
     ):
         agent.learn(episodes=1, save_to=tmp_path / "agent")

@@ -80,7 +80,7 @@ def test_min_variance_baselines_keep_the_mean_and_cut_the_variance(per_decision)
         np.array([estimate.gradient(baseline=baseline) for estimate, _ in estimates])
         for baseline in (None, "min-variance")
     )
-    exact = fastpg.diagnostics.exact_gradient(env, estimates[0][1], 0.9)
+    exact = fastpg.experiments.diagnostics.exact_gradient(env, estimates[0][1], 0.9)
     assert np.abs((baselined.mean(0) - exact) / stats.sem(baselined)).max() < 3.7
     assert baselined.var(0).sum() < plain.var(0).sum() / 5
 

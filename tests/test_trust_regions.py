@@ -4,7 +4,7 @@ from test_policies import SETTINGS
 from toys import Counter, random_policy
 
 import fastpg
-from fastpg.fisher import fisher_product
+from fastpg.learning.trust_region import Fisher
 
 
 @pytest.mark.parametrize(("env", "hidden"), SETTINGS.values(), ids=SETTINGS)
@@ -17,7 +17,9 @@ def test_fisher_products_are_the_curvature_of_kl(env, hidden):
         exact = policy.decisions_in(batch, np.float64)
         return policy.compare(exact, policy.params + 1e-4 * step)[1].sum() / 1e-8
 
-    product = fisher_product(policy, policy.decisions_in(batch), np.ones(len(batch)), v)
+    product = len(batch) * Fisher(policy, policy.decisions_in(batch), units=np.ones_like(v)).times(
+        v
+    )
     assert u @ product == pytest.approx(
         (kl(u + v) + kl(-u - v) - kl(u - v) - kl(v - u)) / 4, rel=1e-3
     )
@@ -61,7 +63,7 @@ def test_a_supplied_policy_is_not_moved_by_normalisation(algorithm):
     policy = random_policy("Pendulum-v1", (8,))
     agent = algorithm("Pendulum-v1", policy, seed=0)
     batch = fastpg.rollout("Pendulum-v1", policy, episodes=3, seed=0)
-    agent.observe(batch)
+    agent.advantages(batch)
     assert policy.model.shift.any()
     np.testing.assert_allclose(
         policy.log_prob(batch.observations, batch.actions), batch.log_probs, atol=1e-4

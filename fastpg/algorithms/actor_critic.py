@@ -1,178 +1,144 @@
-"""What the algorithms with a critic share: batches of steps, advantages and normalisation."""
+"""The options and parts that algorithms with a critic share."""
 
-import abc
-import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import ClassVar, TypeAlias
 
-from fastpg.algorithms.base import Agent, count_episodes
+from fastpg.algorithms import shared_options
+from fastpg.algorithms.agent import Agent
 from fastpg.batch import Batch
-from fastpg.critics import Critic, ExactCritic, NetworkCritic, least_squares_critic
-from fastpg.estimators.returns import gae, td_advantages
-from fastpg.minibatches import Schedule
-from fastpg.models import Layers
-from fastpg.normalization import RunningMoments
+from fastpg.learning.advantages import ADVANTAGES, Advantages, estimate_advantages
+from fastpg.learning.critics.base import Critic
+from fastpg.learning.critics.exact import ExactCritic
+from fastpg.learning.critics.least_squares import Features, least_squares_critic
+from fastpg.learning.critics.network import NetworkCritic
+from fastpg.learning.scaling import ObservationScaler
+from fastpg.policies import Policy
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.checks import choice, fraction, whole_number
+from fastpg.runtime.checks import fraction, non_negative, whole_number, widths
+from fastpg.training.algorithm import Quota
+from fastpg.training.options import Option, Real, function, one_of, optional
 
-CRITICS = ("least-squares", "network", "exact")
-ADVANTAGES = ("gae", "monte-carlo", "td", "exact")
-DEFAULT_ENVS = 8
+CriticMaker: TypeAlias = Callable[[Policy], Critic]
 
 
-@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class ActorCritic(Agent, abc.ABC):
-    """An update takes `n_steps` steps of each of `num_envs` environments.
+class ActorCritic(Agent):
+    """A base for algorithms that judge their steps by a critic, `value_function`.
 
-    When the budget is in episodes, or the host supplies them, it takes as many steps' worth of
-    whole episodes.
+    A subclass defines `update`, which calls `advantages` and then trains the policy and the critic.
     """
 
-    lam: float = 0.95
-    n_steps: int | None = None
-    normalize_observations: bool = True
-    normalize_rewards: bool = True
-
-    default_steps: ClassVar[int] = 2048  # over all environments
-    saved: ClassVar[tuple[str, ...]] = (
-        "policy",
-        "value_function",
-        "observed",
-        "policy_was_supplied",
+    critic: Option[str | CriticMaker] = Option(
+        "network",
+        "network, least-squares, exact, or a function that makes a Critic from the policy.",
+        one_of(("network", "least-squares", "exact"), or_function=True),
     )
+    features: Option[Features | None] = Option(
+        None, "A function from observations to a least-squares critic's inputs.", optional(function)
+    )
+    critic_hidden: Option[Sequence[int] | None] = Option(
+        None, "A network critic's layers; by default the policy's, or (64, 64).", optional(widths)
+    )
+    critic_learning_rate: Real[float | None] = Real(
+        None, "A network critic's step size; 0.001, or PPO's own rate.", optional(non_negative)
+    )
+    lam: Real[float] = Real(
+        0.95, "The lambda of GAE: 0 trusts the critic, 1 the returns.", fraction
+    )
+    n_steps: Option[int | None] = Option(
+        None, "Steps of each environment that an update takes.", optional(whole_number)
+    )
+    normalize_observations: Option[bool] = Option(True, "Standardise the inputs of networks.")
+    normalize_rewards: Option[bool] = Option(True, "Standardise a network critic's targets.")
+
+    default_envs = 8
+    default_steps: ClassVar[int] = 2048  # for an update, over all the environments
 
     def set_up(self) -> None:
-        self.lam = fraction("lam", self.lam)
-        count = self.collector.num_envs = self.collector.num_envs or DEFAULT_ENVS
-        default = math.ceil(self.default_steps / count)
-        self.steps_per_env = (
-            default if self.n_steps is None else whole_number("n_steps", self.n_steps)
+        self.value_function = self._make_critic(self.critic)
+        self.scaler = ObservationScaler(self.policy, self.value_function)
+
+    def quota(self) -> Quota:
+        usual = math.ceil(self.default_steps / (self.collector.num_envs or 1))
+        return Quota(steps=self.n_steps or usual)
+
+    def advantages(self, batch: Batch) -> Advantages:
+        """Bring the input scaling up to date, and return the batch's GAE advantages and targets."""
+        self._scale_inputs(batch)
+        return estimate_advantages(batch, self.value_function, gamma=self.gamma, lam=self.lam)
+
+    def _scale_inputs(self, batch: Batch) -> None:
+        if self.normalize_observations:
+            self.scaler.update(batch, keep_behavior=self.policy_was_supplied)
+
+    def _make_critic(self, kind: str | CriticMaker) -> Critic:
+        if kind != "least-squares" and self.features is not None:
+            raise ValueError(f"features are for the least-squares critic, not for {kind!r}")
+        if kind != "network" and (self.critic_hidden, self.critic_learning_rate) != (None, None):
+            raise ValueError("critic_hidden and critic_learning_rate need critic='network'")
+        if callable(kind):
+            if not isinstance(critic := kind(self.policy), Critic):
+                raise ValueError(f"critic must make a fastpg.Critic, not {critic!r}")
+            return critic
+        if kind == "exact":
+            return ExactCritic(self.policy, self.simulator, self.gamma)
+        if kind == "least-squares":
+            return least_squares_critic(self.policy.observation_format, self.features)
+        return NetworkCritic(
+            self.policy,
+            hidden=self.critic_hidden,
+            learning_rate=self.critic_learning_rate,
+            normalize=self.normalize_rewards,
+            seed=self.key,
         )
-        self.steps_per_update = count * self.steps_per_env
-        self.observed = RunningMoments(self.policy.model.inputs)
-        self.value_function = self.make_critic()
-
-    def make_critic(self) -> Critic:
-        return self.network_critic(Schedule(10, 128, 1e-3, math.inf))
-
-    def network_critic(self, schedule: Schedule) -> NetworkCritic:
-        """Shaped like the policy, or (64, 64) if that has no hidden layers."""
-        model = self.policy.model
-        layers = Layers(
-            self.simulator.observation_format, model.hidden or (64, 64), 1, model.activation
-        )
-        return NetworkCritic(layers, schedule, self.key, normalize=self.normalize_rewards)
-
-    def episodes_wanted(self, waiting: list[Batch]) -> int:
-        missing = self.steps_per_update - sum(map(len, waiting))
-        # As many as surely fit, so that where an update falls does not depend on the budget.
-        return max(missing // (self.simulator.max_steps or missing), 1) if missing > 0 else 0
-
-    def collect(self, episode_limit: int | None) -> Batch:
-        if episode_limit is not None or self.waiting:
-            return super().collect(episode_limit)
-        return self.collector.collect(self.policy, steps=self.steps_per_env)
-
-    def observe(self, batch: Batch) -> None:
-        """Bring the networks' input scaling up to date."""
-        critic = self.value_function
-        if (
-            not isinstance(critic, NetworkCritic)
-            or not self.normalize_observations
-            or critic.layers.table
-        ):
-            return
-        self.observed.add(batch.observations)
-        shift, scale = self.observed.mean, 1 / self.observed.spread
-        critic.layers.rescale(shift, scale)
-        if self.policy.model.hidden:
-            self.policy.rescale_inputs(shift, scale, keep_behavior=self.policy_was_supplied)
-
-    def advantages(self, batch: Batch, lam: float | None = None) -> tuple[Array, Array]:
-        """The advantages, and the critic's targets."""
-        values, next_values = self.value_function.values(batch)
-        ends: Any = {"terminated": batch.terminated, "truncated": batch.truncated}
-        ends |= {"gamma": self.gamma, "next_values": next_values}
-        advantages = gae(batch.rewards, values, lam=self.lam if lam is None else lam, **ends)
-        return self.chosen_advantages(batch, values, advantages, ends), advantages + values
-
-    def chosen_advantages(
-        self, batch: Batch, values: Array, generalized: Array, ends: Any
-    ) -> Array:
-        return generalized
 
 
-@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class ChoosableCritic(ActorCritic, abc.ABC):
-    """The lecture's choices of critic and advantage.
+class TextbookActorCritic(ActorCritic):
+    """Adds the textbook's choices of advantage, with a least-squares critic by default.
 
     With a time limit and no `n_steps`, an update takes `episodes_per_update` whole episodes.
     """
 
-    critic: str = "least-squares"
-    features: Callable[[Array], Any] | None = None
-    advantage: str = "gae"
-    n: int = 1
-    exact_discounting: bool = False
-    episodes_per_update: int = 10
+    critic: Option[str | CriticMaker] = ActorCritic.critic.with_default("least-squares")
+    advantage: Option[str] = Option("gae", "Or monte-carlo, td, or exact.", one_of(ADVANTAGES))
+    n: Option[int] = Option(1, "Rewards that a td advantage looks ahead.")
+    exact_discounting: Option[bool] = shared_options.exact_discounting
+    episodes_per_update: Option[int] = shared_options.episodes_per_update
 
     default_steps = 512
-    saved = (*ActorCritic.saved, "critic_is_fitted")
+    saved = ("critic_is_fitted",)
 
     def set_up(self) -> None:
-        self.advantage = choice("advantage", self.advantage, ADVANTAGES)
-        self.critic = (
-            "exact" if self.advantage == "exact" else choice("critic", self.critic, CRITICS)
-        )
-        self.n = whole_number("n", self.n)
-        self.episodes_per_update = whole_number("episodes_per_update", self.episodes_per_update)
-        if self.features is not None and self.critic != "least-squares":
-            raise ValueError(
-                f"features are for the least-squares critic, not the {self.critic} one"
-            )
-        self.critic_is_fitted = False
         super().set_up()
+        self.critic_is_fitted = False
 
-    @property
-    def takes_whole_episodes(self) -> bool:
-        return self.n_steps is None and self.simulator.has_time_limit
+    def quota(self) -> Quota:
+        whole = self.n_steps is None and self.simulator.has_time_limit
+        return Quota(None if whole else super().quota().steps, self.episodes_per_update)
 
-    def make_critic(self) -> Critic:
-        if self.critic == "exact":
-            return ExactCritic(self.simulator, self.policy, self.gamma)
-        if self.critic == "network":
-            return super().make_critic()
-        return least_squares_critic(self.simulator.observation_format, self.features)
-
-    def episodes_wanted(self, waiting: list[Batch]) -> int:
-        return max(self.episodes_per_update - count_episodes(waiting), 0)
-
-    def criticize(self, batch: Batch) -> Array:
-        """The batch's advantages. The critic is fitted to it too, before or after."""
-        self.observe(batch)
+    def judge_and_fit(self, batch: Batch) -> Array:
+        """The batch's advantages. The critic is fitted to the batch too, before or after."""
+        self._scale_inputs(batch)
+        critic = self.value_function
         # Quadratics extrapolate badly to a new batch, so they see it first unless bias must be nil.
         fit_first = self.critic == "least-squares" and self.advantage != "monte-carlo"
         if fit_first or not self.critic_is_fitted:
-            self.value_function.fit(batch, self.advantages(batch, lam=1.0)[1])
+            critic.fit(batch, estimate_advantages(batch, critic, gamma=self.gamma, lam=1.0).targets)
             self.critic_is_fitted = True
-        advantages, targets = self.advantages(batch)
+        advantages, targets = self.judge(batch)
         if not fit_first:
-            self.value_function.fit(batch, targets)
+            critic.fit(batch, targets)
         return advantages
 
-    def collect(self, episode_limit: int | None) -> Batch:
-        whole = self.episodes_per_update if self.takes_whole_episodes else None
-        return super().collect(episode_limit or whole)
+    def judge(self, batch: Batch) -> Advantages:
+        """The chosen kind of advantages, and the critic's targets. Nothing is learnt."""
+        gamma, critic = self.gamma, self.value_function
+        advantages, targets = estimate_advantages(
+            batch, critic, gamma=gamma, lam=self.lam, kind=self.advantage, n=self.n
+        )
+        if self.exact_discounting:
+            advantages = advantages * gamma**batch.times
+        return Advantages(advantages, targets)
 
-    def chosen_advantages(
-        self, batch: Batch, values: Array, generalized: Array, ends: Any
-    ) -> Array:
-        advantages = generalized
-        if isinstance(self.value_function, ExactCritic) and self.advantage == "exact":
-            advantages = self.value_function.q_values(batch) - values
-        elif self.advantage == "td":
-            advantages = td_advantages(batch.rewards, values, n=self.n, **ends)
-        elif self.advantage == "monte-carlo":
-            advantages = gae(batch.rewards, values, lam=1.0, **ends)
-        return advantages * self.gamma**batch.times if self.exact_discounting else advantages
+    def _make_critic(self, kind: str | CriticMaker) -> Critic:
+        return super()._make_critic("exact" if self.advantage == "exact" else kind)

@@ -1,21 +1,17 @@
-"""The algorithms by name."""
+"""The built-in algorithms by name."""
 
 from fastpg.algorithms.advantage import AdvantagePG
-from fastpg.algorithms.base import Agent
+from fastpg.algorithms.agent import Agent
 from fastpg.algorithms.importance_sampling import ImportanceSamplingPG
-from fastpg.algorithms.natural import TRPO, NaturalPG
+from fastpg.algorithms.natural import NaturalPG
 from fastpg.algorithms.ppo import PPO
+from fastpg.algorithms.trpo import TRPO
 from fastpg.algorithms.vanilla import BaselinePG, VanillaPG
 from fastpg.runtime.checks import choice
 
 ALGORITHMS: dict[str, type[Agent]] = {
-    "vanilla": VanillaPG,
-    "baseline": BaselinePG,
-    "advantage": AdvantagePG,
-    "natural": NaturalPG,
-    "importance-sampling": ImportanceSamplingPG,
-    "trpo": TRPO,
-    "ppo": PPO,
+    str(kind.name): kind
+    for kind in (VanillaPG, BaselinePG, AdvantagePG, NaturalPG, ImportanceSamplingPG, TRPO, PPO)
 }
 
 

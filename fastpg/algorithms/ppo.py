@@ -1,83 +1,77 @@
 """Proximal policy optimisation."""
 
-import dataclasses
+import functools
 import math
+from collections.abc import Callable
+from typing import ClassVar
 
-import numpy as np
-
-from fastpg import minibatches
+from fastpg.algorithms import shared_options
 from fastpg.algorithms.actor_critic import ActorCritic
-from fastpg.algorithms.base import Report
 from fastpg.batch import Batch
-from fastpg.critics import NetworkCritic
-from fastpg.layouts import BLOCK, ClippedObjective
-from fastpg.minibatches import Schedule
-from fastpg.optimizers import Adam
-from fastpg.runtime.checks import non_negative, positive, whole_number
+from fastpg.learning.actor import MinibatchActor
+from fastpg.learning.losses import Loss, clipped_surrogate
+from fastpg.learning.minibatches import Minibatches
+from fastpg.runtime.arrays import Array
+from fastpg.runtime.checks import non_negative, positive
+from fastpg.training.algorithm import Report
+from fastpg.training.options import Option, Real, optional
+
+_TARGET_KL_MARGIN = 1.5  # as in Stable-Baselines3, so that the option means the same
 
 
-@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class PPO(ActorCritic):
-    """Maximises mean min(ratio A, clip(ratio) A) + `ent_coef` entropy (Schulman et al., 2017).
+class PPO(ActorCritic, name="ppo"):
+    """Proximal policy optimisation (Schulman et al., 2017).
 
-    The return is discounted by `gamma`, 0.98 by default. Options mean what they do in
-    Stable-Baselines3, except that the actor and the critic are trained apart, on a core each:
-    `max_grad_norm` bounds each one's own gradient, and `target_kl` stops only the actor.
+    Options mean what they do in Stable-Baselines3, except that the actor and the critic are trained
+    apart, on a core each. See `Agent` for the methods.
+
+    A subclass may replace `loss(log_ratio, advantage, ...)`, a NumPy function of one sample. Its
+    further arguments are filled from the agent's attributes of the same names.
+
+    Examples
+    --------
+    >>> agent = fastpg.PPO("CartPole-v1", hidden=(32, 32), seed=0)
+    >>> _ = agent.learn(steps=100_000)
+    >>> bool(agent.evaluate(deterministic=True, seed=0).mean() > 475)
+    True
     """
 
-    gamma: float = 0.98
-    batch_size: int = 256
-    n_epochs: int = 10
-    learning_rate: float = 1e-3
-    clip_range: float = 0.2
-    ent_coef: float = 0.0
-    max_grad_norm: float = 0.5
-    target_kl: float | None = None
+    gamma: Real[float] = ActorCritic.gamma.with_default(0.98)
+    batch_size: Option[int] = Option(256, "Steps in a minibatch.")
+    n_epochs: Option[int] = Option(10, "Passes over each batch.")
+    learning_rate: Real[float] = shared_options.learning_rate.with_default(1e-3)
+    clip_range: Real[float] = Real(
+        0.2,
+        "How far a probability ratio may move from 1 and still gain.",
+        functools.partial(non_negative, infinite=True),
+    )
+    ent_coef: Real[float] = Real(0.0, "The weight of a bonus for entropy.", non_negative)
+    max_grad_norm: Real[float] = Real(
+        0.5,
+        "Bounds the actor's gradient, and the critic's, each on its own.",
+        functools.partial(positive, infinite=True),
+    )
+    target_kl: Real[float | None] = Real(
+        None, "Stop the actor's epochs once its KL is 1.5 times this.", optional(positive)
+    )
 
     default_hidden = (64, 64)
-    saved = (*ActorCritic.saved, "adam")
+    loss: ClassVar[Callable[..., Array]] = staticmethod(clipped_surrogate)
 
     def set_up(self) -> None:
-        self.schedule = Schedule(
-            whole_number("n_epochs", self.n_epochs),
-            whole_number("batch_size", self.batch_size),
-            positive("learning_rate", self.learning_rate),
-            positive("max_grad_norm", self.max_grad_norm, infinite=True),
-        )
-        self.clip_range = positive("clip_range", self.clip_range, infinite=True)
-        self.ent_coef = non_negative("ent_coef", self.ent_coef)
-        limited = self.target_kl is not None
-        self.kl_limit = 1.5 * positive("target_kl", self.target_kl) if limited else math.inf
-        self.adam = Adam(self.policy.params.size)
         super().set_up()
-
-    def make_critic(self) -> NetworkCritic:
-        self.network = self.network_critic(self.schedule)
-        return self.network
+        self.actor = MinibatchActor(self.policy, Loss(self.loss), seed=self.key)
 
     def update(self, batch: Batch) -> Report:
-        self.observe(batch)
         advantages, targets = self.advantages(batch)
-        policy, taken = self.policy, self.policy.decisions_in(batch)
-
-        critic = self.network.learner(targets)
-        actor = minibatches.learner(
-            policy.model, policy.params, self.adam, self.schedule, advantages
+        epochs = Minibatches(self.n_epochs, self.batch_size, self.learning_rate, self.max_grad_norm)
+        kl = self.actor.train(
+            batch,
+            advantages,
+            epochs,
+            [getattr(self, name) for name in self.actor.loss.setting_names],
+            entropy_weight=self.ent_coef,
+            kl_limit=_TARGET_KL_MARGIN * (self.target_kl or math.inf),
+            beside=self.value_function.lessons(batch, targets, epochs),
         )
-        objective = ClippedObjective(
-            policy.head(actor.model.params),
-            taken,
-            np.ascontiguousarray(batch.log_probs, np.float32),
-            self.clip_range,
-            self.ent_coef,
-            self.kl_limit,
-            divergence=np.zeros(1),
-            masks=np.empty((BLOCK, taken.mask_size), np.bool_),
-            actions=np.empty((BLOCK, policy.action_format.size), taken.actions.dtype),
-        )
-        data = (self.network.layers, taken.observations, self.schedule, self.network.key)
-        minibatches.train(*data, critic, actor, objective)
-
-        self.require_finite(self.network.params, "critic")
-        self.move_policy(actor.model.params)
-        return {"kl": float(objective.divergence[0])}
+        return {"kl": kl}

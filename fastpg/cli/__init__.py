@@ -5,21 +5,15 @@ import sys
 from collections.abc import Sequence
 
 from fastpg.cli.arguments import UsageError, parse
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, which is handled as Ctrl-C is."""
-
-
-def _terminate(*_: object) -> None:
-    raise Terminated
+from fastpg.cli.watchdog import Terminated, Watchdog
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    usual = signal.signal(signal.SIGTERM, _terminate)
     try:
-        arguments = parse(argv)
-        arguments.run(arguments)
+        with Watchdog() as watchdog:
+            arguments = parse(argv)
+            arguments.watchdog = watchdog
+            arguments.run(arguments)
     except KeyboardInterrupt as interruption:
         return 128 + (signal.SIGTERM if isinstance(interruption, Terminated) else signal.SIGINT)
     except (
@@ -33,6 +27,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     ) as error:
         print("fastpg:", *str(error).split(), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
-    finally:
-        signal.signal(signal.SIGTERM, usual)
     return 0

@@ -42,8 +42,13 @@ def _assignment(text: str) -> tuple[str, Any]:
     return name.replace("-", "_"), literal(value)
 
 
-def _widths(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"[^\s,x()\[\]]+", text)))
+def _option(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        return name, commands.NO_VALUE
+    if name.lower().endswith("hidden"):  # 64,64 or 64x64, or nothing for a linear model
+        return name, tuple(map(literal, re.findall(r"[^\s,x()\[\]]+", value)))
+    return name, literal(value)
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -71,9 +76,6 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     env_help = "an id such as CartPole-v1, or your own as module:name"
     train.add_argument("env", nargs="?", help=env_help)
     train.add_argument("--algo", help=f"{', '.join(ALGORITHMS)} (default: ppo)")
-    train.add_argument(
-        "--hidden", type=_widths, help="the policy's layers, as in 64,64; '' is linear"
-    )
     train.add_argument(
         "--save", metavar="FILE", help="checkpoint; also written on Ctrl-C, SIGTERM and errors"
     )
@@ -109,9 +111,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     arguments, extras = parser.parse_known_args(_with_values_attached(argv, subparsers.choices))
     if extras and not (arguments.takes_options and all(word.startswith("--") for word in extras)):
         arguments.parser.error(f"unexpected {' '.join(extras)}")
-    arguments.options = dict(
-        _assignment(word[2:] if "=" in word else f"{word[2:]}=true") for word in extras
-    )
+    arguments.options = dict(_option(word[2:]) for word in extras)
     arguments.flags = [flag[2:] for flag in _flags_of(arguments.parser)]
     return arguments
 

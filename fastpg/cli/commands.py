@@ -1,9 +1,9 @@
 """What each command does."""
 
 import contextlib
-import dataclasses
 import functools
 import importlib
+import itertools
 import os
 import platform
 import sys
@@ -12,39 +12,57 @@ from argparse import Namespace
 from typing import Any
 
 import gymnasium
+import numpy as np
 
-from fastpg import comparison
-from fastpg.algorithms.base import Agent
+from fastpg.algorithms.agent import Agent
 from fastpg.algorithms.catalog import ALGORITHMS, algorithm_named
-from fastpg.archive import require_writable
 from fastpg.c_api import write_library
-from fastpg.checkpoint import CheckpointError, load
 from fastpg.envs.registry import BUILT_IN, as_simulator, make
 from fastpg.envs.simulator import Simulator
-from fastpg.plotting import require_plottable
-from fastpg.policies import default_policy
+from fastpg.experiments import comparison
+from fastpg.experiments.loading import CheckpointError, load
+from fastpg.experiments.scoring import steps_to_score
 from fastpg.runtime import machine
 from fastpg.runtime.cache import cache_directory
 from fastpg.runtime.checks import choice, whole_number
+from fastpg.runtime.files import require_writable
 from fastpg.runtime.threads import get_num_threads
+from fastpg.training.algorithm import POLICY_SHAPE
+from fastpg.training.callbacks import CsvLog
+from fastpg.training.loop import Budget, Loop
+from fastpg.training.options import Option
+from fastpg.training.plotting import require_plottable
 
 DEFAULT_STEPS = 200_000
+NO_VALUE = object()  # what an option is given when its flag stands alone
 
 
 def train(arguments: Namespace) -> None:
     began, save = time.perf_counter(), arguments.save or arguments.resume
     _check_outputs(arguments, save, arguments.csv)
+    if arguments.resume:
+        _require_distinct(arguments.resume, arguments.csv, arguments.plot)
     if arguments.save_every is not None and not save:
         raise ValueError("--save-every needs --save FILE")
     agent = _resumed(arguments) if arguments.resume else _new_agent(arguments)
-    before = agent.steps
+    every = agent.save_every if arguments.save_every is None else arguments.save_every
+    loop, log = Loop(agent, save, every), CsvLog(arguments.csv) if arguments.csv else None
+
+    def say_what_is_saved() -> None:
+        if (steps := loop.autosave.steps_on_disk) is not None:
+            print(f"saved {save} after {steps:,} steps", file=sys.stderr)
+
+    def last_words() -> None:
+        loop.save_before_exit()
+        say_what_is_saved()
+
+    arguments.watchdog.last_words = last_words
     try:
-        agent.learn(**_budget(arguments), save_to=save, save_every=arguments.save_every)
+        loop.learn(_budget(arguments), [log] if log else [], progress=None)
     finally:
-        if save and agent.steps > before:
-            print(f"saved {save} after {agent.steps:,} steps", file=sys.stderr)
-    if arguments.csv:
-        agent.history.to_csv(arguments.csv)
+        say_what_is_saved()
+        if log and agent.history:  # the rows since its last call
+            log(agent)
     if arguments.plot:
         agent.history.plot(arguments.plot)
     _report(agent, arguments, began)
@@ -60,9 +78,9 @@ def evaluate(arguments: Namespace) -> None:
 def compare(arguments: Namespace) -> None:
     _check_outputs(arguments)
     kinds = {name: algorithm_named(name) for word in arguments.algos for name in word.split(",")}
-    options = _options(arguments, *kinds.values())
+    options, budget = _options(arguments, *kinds.values()), _budget(arguments)
     makers = {
-        name: functools.partial(kind, **{k: v for k, v in options.items() if k in _defaults(kind)})
+        name: functools.partial(kind, **{k: v for k, v in options.items() if k in kind.options})
         for name, kind in kinds.items()
     }
     result = comparison.compare(
@@ -70,7 +88,8 @@ def compare(arguments: Namespace) -> None:
         makers,
         seeds=arguments.seeds,
         eval_episodes=arguments.eval_episodes,
-        **_budget(arguments),
+        steps=budget.amount if budget.unit == "steps" else None,
+        episodes=arguments.episodes,
     )
     print(result)
     if arguments.plot:
@@ -81,7 +100,10 @@ def list_choices(arguments: Namespace) -> None:
     print("Compiled environments (any other id goes to Gymnasium):", *BUILT_IN, sep="\n  ")
     print("\nAlgorithms, and their options' defaults:")
     for name, kind in ALGORITHMS.items():
-        flags = (f"--{k.replace('_', '-')} {v}" for k, v in _defaults(kind).items())
+        flags = (
+            f"{'--' + k.replace('_', '-') + ' ' + str(option.default):36}{option.help}"
+            for k, option in _flags_of(kind).items()
+        )
         print(f"  {name} ({kind.__name__})", *flags, sep="\n      ")
 
 
@@ -103,32 +125,46 @@ def export_c(arguments: Namespace) -> None:
     print(*write_library(arguments.directory), sep="\n")
 
 
-def _defaults(kind: type[Agent]) -> dict[str, Any]:
-    hidden = ("env", "policy", "seed", "executor", "features")
-    return {f.name: f.default for f in dataclasses.fields(kind) if f.name not in hidden}
+def _flags_of(kind: type[Agent]) -> dict[str, Option[Any]]:
+    others = ("env", "policy", "seed", "executor", "features")
+    return {name: option for name, option in kind.options.items() if name not in others}
 
 
 def _options(arguments: Namespace, *kinds: type[Agent]) -> dict[str, Any]:
-    known = [name for kind in kinds for name in _defaults(kind)]
+    known = {name: option for kind in kinds for name, option in _flags_of(kind).items()}
     owner = f"{kinds[0].__name__} option" if len(kinds) == 1 else "option"
-    choices = dict.fromkeys(known + sorted(arguments.flags))
-    return {choice(owner, name, choices): value for name, value in arguments.options.items()}
+    options = {}
+    for spelling, value in arguments.options.items():
+        name = choice(owner, spelling, [*known, *sorted(arguments.flags)])
+        if name not in known:
+            raise ValueError(f"--{spelling} is spelt --{name}")
+        if value is NO_VALUE and not isinstance(known[name].default, bool):
+            raise ValueError(f"--{spelling} needs a value")
+        options[name] = True if value is NO_VALUE else value
+    return options
 
 
-def _budget(arguments: Namespace) -> Any:
+def _budget(arguments: Namespace) -> Budget:
     unset = arguments.steps is None and arguments.episodes is None
-    return {"episodes": arguments.episodes, "steps": DEFAULT_STEPS if unset else arguments.steps}
+    return Budget.of(arguments.episodes, DEFAULT_STEPS if unset else arguments.steps)
 
 
 def _check_outputs(arguments: Namespace, *paths: str | None) -> None:
     whole_number("--eval-episodes", arguments.eval_episodes, least=0)
-    given = [path for path in (*paths, arguments.plot) if path]
-    if len(set(map(os.path.realpath, given))) < len(given):
-        raise ValueError("each output needs a file of its own")
-    for path in given:
+    _require_distinct(*paths, arguments.plot)
+    for path in filter(None, (*paths, arguments.plot)):
         require_writable(path)
     if arguments.plot:
         require_plottable(arguments.plot)
+
+
+def _require_distinct(*paths: str | None) -> None:
+    for first, second in itertools.combinations(filter(None, paths), 2):
+        linked = (
+            os.path.isfile(first) and os.path.isfile(second) and os.path.samefile(first, second)
+        )
+        if linked or os.path.realpath(first) == os.path.realpath(second):
+            raise ValueError(f"{second} would overwrite {first}; each needs a file of its own")
 
 
 def _environment(arguments: Namespace) -> Any:
@@ -155,13 +191,7 @@ def _new_agent(arguments: Namespace) -> Agent:
     if arguments.env is None:
         raise ValueError("name an environment, as in `fastpg train CartPole-v1`, or use --resume")
     kind = algorithm_named(arguments.algo or "ppo")
-    options, simulator = _options(arguments, kind), as_simulator(_environment(arguments))
-    policy: Any = None
-    if arguments.hidden is not None:
-        policy = default_policy(simulator, arguments.hidden, arguments.seed)
-    agent = kind(simulator, policy, seed=arguments.seed, **options)
-    agent.policy_was_supplied = False  # it is as fresh as the default one
-    return agent
+    return kind(_environment(arguments), seed=arguments.seed, **_options(arguments, kind))
 
 
 def _loaded(path: str, arguments: Namespace, **options: Any) -> Agent:
@@ -176,20 +206,29 @@ def _loaded(path: str, arguments: Namespace, **options: Any) -> Agent:
 
 
 def _resumed(arguments: Namespace) -> Agent:
-    agent = _loaded(arguments.resume, arguments, **arguments.options)
+    options = _options(arguments, *ALGORITHMS.values())
+    shape = {name: options.pop(name) for name in POLICY_SHAPE if name in options}
+    if arguments.seed is not None:
+        options["seed"] = arguments.seed
+    agent = _loaded(arguments.resume, arguments, **options)
     if arguments.algo and algorithm_named(arguments.algo) is not type(agent):
         raise ValueError(f"{arguments.resume} holds {type(agent).__name__}; leave out --algo")
-    if arguments.hidden not in (None, agent.policy.model.hidden):
-        raise ValueError(
-            f"{arguments.resume} holds layers {agent.policy.model.hidden}; leave out --hidden"
-        )
+    for name, value in shape.items():
+        if not np.array_equal(value, saved := getattr(agent, name)):
+            raise ValueError(f"{arguments.resume} holds {name} {saved}; leave out --{name}")
     return agent
 
 
 def _report(agent: Agent, arguments: Namespace, began: float) -> None:
     if arguments.eval_episodes:
-        scores = agent.score(arguments.eval_episodes, arguments.seed, arguments.deterministic)
-        label, runs = ("per step", "runs") if agent.is_continuing else ("return", "episodes")
+        steps = steps_to_score(agent)
+        scores = agent.evaluate(
+            episodes=arguments.eval_episodes,
+            steps=steps,
+            seed=arguments.seed,
+            deterministic=arguments.deterministic,
+        )
+        label, runs = ("per step", "runs") if steps else ("return", "episodes")
         print(f"{label:10}{scores.mean():.5g} (s.d. {scores.std():.3g} over {len(scores)} {runs})")
     print(f"episodes  {agent.episodes:,}")
     print(f"steps     {agent.steps:,}")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastpg.estimators.returns import gae
-from fastpg.integrations import needing
+from fastpg.runtime.extras import needing
 
 with needing("sb3"):
     from stable_baselines3.common import buffers

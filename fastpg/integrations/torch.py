@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastpg.function_policy import FunctionPolicy
-from fastpg.integrations import needing
 from fastpg.policies import Gaussians, Policy
 from fastpg.runtime.arrays import Array
+from fastpg.runtime.extras import needing
 
 with needing("torch"):
     import torch

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastpg.estimators.returns import gae, lambda_returns, vtrace
-from fastpg.integrations import needing
+from fastpg.runtime.extras import needing
 
 with needing("torchrl"):
     import torch

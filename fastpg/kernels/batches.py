@@ -10,7 +10,17 @@ from fastpg.kernels.streams import stream_for
 from fastpg.kernels.workspace import workspace
 from fastpg.layouts import BLOCK, Decisions, Scratch, Task
 from fastpg.simd.inlining import inline
-from fastpg.simd.lanes import LANES, convert, first_lanes, lane_numbers, load, minimum, store
+from fastpg.simd.lanes import (
+    LANES,
+    broadcast,
+    convert,
+    first_lanes,
+    lane_numbers,
+    load,
+    minimum,
+    store,
+    where,
+)
 from fastpg.simd.native import cancelled, share, stack_array
 from fastpg.simd.values import Pointer
 
@@ -118,6 +128,7 @@ def gradients(
     taken: Decisions,
     weights: Pointer,
     direction: Pointer | None,
+    entropy_weight: float | None,
     bounds: Pointer,
     segments: int,
     size: int,
@@ -143,13 +154,15 @@ def gradients(
                 else:
                     policy.tangent(model, work, count, direction)
                 for column in range(0, count, LANES):
-                    weight = convert(
-                        load(weights + (row + column), first_lanes(count - column)), partial
-                    )
+                    inside = first_lanes(count - column)
+                    weight = convert(load(weights + (row + column), inside), partial)
                     if direction is None:
                         policy.score(head, work, column, weight, partial)
                     else:
                         policy.metric(head, work, column, weight, direction, partial)
+                    if entropy_weight is not None:
+                        bonus = where(inside, broadcast(entropy_weight, partial), 0)
+                        policy.add_entropy_slope(head, work, column, bonus, partial)
                 backward(model, work, count, partial)
             for index in range(size):
                 out[segment * size + index] += partial[index]

@@ -1,19 +1,22 @@
-"""Epochs of shuffled minibatch Adam, on PPO's clipped objective and on a critic's squared error."""
+"""Epochs of shuffled minibatch Adam, on the losses that it is given."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastpg.kernels import policy
+from fastpg.kernels.formulas import evaluate
 from fastpg.kernels.optimizers import adam_step, take_over
 from fastpg.kernels.policy import backward, forward, predict, recall_actions
 from fastpg.kernels.streams import draw, stream_for, uniform64
 from fastpg.kernels.workspace import workspace
-from fastpg.layouts import BLOCK, ClippedObjective, Decisions, Learner, Scratch, Task, Workspace
+from fastpg.layouts import BLOCK, Behavior, Decisions, Formula, Task, Trainee, Workspace
 from fastpg.simd.elementary import exp, sqrt
-from fastpg.simd.inlining import jit, spliced
+from fastpg.simd.inlining import inline, jit, spliced
 from fastpg.simd.lanes import (
     LANES,
+    Lanes,
     broadcast,
     first_lanes,
     lane_sum,
@@ -58,102 +61,104 @@ def _norm(vector: Pointer, size: int) -> Any:
     return sqrt(lane_sum(squares))
 
 
+def train(actor_slope: Formula, critic_slope: Formula) -> Callable[..., int]:
+    """The kernel for these derivatives of an actor's loss and of a critic's."""
+    actors_pull, critics_pull = (inline(_downhill(slope)) for slope in (actor_slope, critic_slope))
+
+    @spliced
+    def actors_block(
+        actor: Trainee,
+        behavior: Behavior,
+        work: Workspace,
+        picks: Pointer,
+        count: int,
+        advantages: Pointer,
+    ) -> Any:
+        """Set `work.delta` for these rows, and return the sum of their KL estimates."""
+        head, old_log_probs = behavior.head, stack_array(BLOCK, np.float32)
+        block = _pick_decisions(actor, behavior, picks, count, old_log_probs)
+        predict(actor.model, head, work, block, count, True)
+        recall_actions(head, work, block.actions, count)
+        kl = broadcast(0, advantages)
+        for column in range(0, count, LANES):
+            inside, log_prob = first_lanes(count - column), policy.log_prob(head, work, column)
+            log_ratio = where(inside, log_prob - load(old_log_probs + column), 0)
+            pull = actors_pull(log_ratio, load(advantages + column, inside), actor.loss_settings)
+            policy.score(head, work, column, where(inside, pull, 0), actor.gradient)
+            if behavior.entropy_weight:
+                bonus = where(inside, broadcast(behavior.entropy_weight, advantages), 0)
+                policy.add_entropy_slope(head, work, column, bonus, actor.gradient)
+            kl += exp(log_ratio) - 1 - log_ratio
+        return lane_sum(kl)
+
+    def run(task: Task, trainees: tuple[Trainee, ...], behavior: Behavior | None) -> int:
+        """Each task trains one of the one or two `trainees`. An actor is first, with `behavior`."""
+        trainee = trainees[-1] if task.number else trainees[0]
+        is_actor = behavior is not None and task.number == 0
+        model, rows, batch_size = trainee.model, trainee.rows, trainee.batch_size
+        work, targets = workspace(trainee.scratch, task), stack_array(BLOCK, np.float32)
+        take_over(trainee.moments, trainee.size)
+        for at in range(0, trainee.size, LANES):
+            store(trainee.gradient + at, 0, first_lanes(trainee.size - at))
+
+        for epoch in range(trainee.epochs):
+            _shuffle(trainee.order, rows, stream_for(trainee.key, epoch))
+            for minibatch in range((rows + batch_size - 1) // batch_size):
+                start = minibatch * batch_size
+                size = minimum(batch_size, rows - start)
+                mean, scale, kl = 0.0, 1.0, 0.0
+                if is_actor:
+                    mean, scale = _standardizer(trainee.targets, trainee.order + start, size)
+                for offset in range(0, size, BLOCK):
+                    if cancelled(task):
+                        return 0
+                    picks, count = trainee.order + (start + offset), minimum(BLOCK, size - offset)
+                    picked = trainee.picked_observations
+                    for index in range(count):
+                        targets[index] = (trainee.targets[picks[index]] - mean) * scale
+                        source = trainee.observations + picks[index] * model.inputs
+                        copy_short(picked + index * model.inputs, source, model.inputs)
+                    if not is_actor:
+                        forward(model, work, picked, count, True)
+                        for column in range(0, count, LANES):
+                            value, target = load(work.outputs + column), load(targets + column)
+                            pull = critics_pull(value, target, trainee.loss_settings)
+                            store(work.delta + column, pull)
+                    elif behavior is not None:
+                        kl += actors_block(trainee, behavior, work, picks, count, targets)
+                    backward(model, work, count, trainee.gradient)
+
+                if behavior is not None and is_actor:
+                    behavior.kl[0] = kl / size
+                    if kl / size > behavior.kl_limit:
+                        return 0
+                gradient, moments = trainee.gradient, trainee.moments
+                norm = _norm(gradient, trainee.size) / size
+                shrink = minimum(trainee.max_norm / (norm + 1e-6), 1.0) / size
+                adam_step(model.params, gradient, moments, trainee.size, trainee.rate, shrink)
+        return 0
+
+    return run
+
+
+def _downhill(slope: Formula) -> Callable[[Lanes, Lanes, Pointer], Lanes]:
+    def pull(variable: Lanes, target: Lanes, settings: Pointer) -> Lanes:
+        return -evaluate(slope, variable, target, settings)
+
+    return pull
+
+
 @spliced
-def _clipped_block(
-    learner: Learner,
-    objective: ClippedObjective,
-    work: Workspace,
-    picks: Pointer,
-    count: int,
-    advantages: Pointer,
-) -> Any:
-    """Set the derivatives of the block's summed objective; returns its summed KL estimate."""
-    head, taken, behavior = objective.head, objective.taken, stack_array(BLOCK, np.float32)
+def _pick_decisions(
+    actor: Trainee, behavior: Behavior, picks: Pointer, count: int, log_probs: Pointer
+) -> Decisions:
+    """Gather these rows' masks, actions and log-probabilities, beside their observations."""
+    taken, masks, actions = behavior.taken, behavior.picked_masks, behavior.picked_actions
+    size, mask_size = behavior.head.size, taken.mask_size
     for index in range(count):
         row = picks[index]
-        behavior[index] = objective.log_probs[row]
-        copy_short(
-            objective.actions + index * head.size, taken.actions + row * head.size, head.size
-        )
-        if taken.mask_size:
-            mask = taken.masks + row * taken.mask_size
-            copy(objective.masks + index * taken.mask_size, mask, taken.mask_size)
-    block = Decisions(learner.block, objective.masks, taken.mask_size, objective.actions)
-    predict(learner.model, head, work, block, count, True)
-    recall_actions(head, work, block.actions, count)
-
-    divergence = broadcast(0, advantages)
-    for column in range(0, count, LANES):
-        inside = first_lanes(count - column)
-        log_ratio = where(inside, policy.log_prob(head, work, column) - load(behavior + column), 0)
-        ratio, advantage = exp(log_ratio), load(advantages + column, inside)
-        gain = where(advantage > 0, ratio - 1, 1 - ratio)
-        weight = where(gain > objective.clip_range, 0, ratio * advantage)
-        policy.score(head, work, column, weight, learner.gradient)
-        if objective.entropy_weight:
-            bonus = where(inside, broadcast(objective.entropy_weight, advantages), 0)
-            policy.add_entropy_slope(head, work, column, bonus, learner.gradient)
-        divergence += ratio - 1 - log_ratio
-    return lane_sum(divergence)
-
-
-def train(
-    task: Task,
-    critic: Learner,
-    actor: Any,
-    objective: Any,
-    scratch: Scratch,
-    observations: Pointer,
-    rows: int,
-    epochs: int,
-    batch_size: int,
-    key: int,
-) -> int:
-    """Task 0 trains the actor, if there is one, and the last task trains the critic."""
-    learner, is_actor = critic, False
-    if actor is not None:
-        is_actor = task.number == 0
-        learner = actor if is_actor else critic
-    model, work, targets = learner.model, workspace(scratch, task), stack_array(BLOCK, np.float32)
-
-    take_over(learner.moments, learner.size)
-    for at in range(0, learner.size, LANES):
-        store(learner.gradient + at, 0, first_lanes(learner.size - at))
-
-    for epoch in range(epochs):
-        _shuffle(learner.order, rows, stream_for(key, epoch))
-        for minibatch in range((rows + batch_size - 1) // batch_size):
-            start = minibatch * batch_size
-            size = minimum(batch_size, rows - start)
-            mean, scale, divergence = 0.0, 1.0, 0.0
-            if is_actor:
-                mean, scale = _standardizer(learner.targets, learner.order + start, size)
-            for offset in range(0, size, BLOCK):
-                if cancelled(task):
-                    return 0
-                picks, count = learner.order + (start + offset), minimum(BLOCK, size - offset)
-                for index in range(count):
-                    targets[index] = (learner.targets[picks[index]] - mean) * scale
-                    source = observations + picks[index] * model.inputs
-                    copy_short(learner.block + index * model.inputs, source, model.inputs)
-                if not is_actor:
-                    forward(model, work, learner.block, count, True)
-                    for column in range(0, count, LANES):
-                        store(
-                            work.delta + column,
-                            load(targets + column) - load(work.outputs + column),
-                        )
-                elif objective is not None:
-                    divergence += _clipped_block(learner, objective, work, picks, count, targets)
-                backward(model, work, count, learner.gradient)
-
-            if objective is not None and is_actor:
-                objective.divergence[0] = divergence / size
-                if divergence / size > objective.divergence_limit:
-                    return 0
-            norm = _norm(learner.gradient, learner.size) / size
-            shrink = minimum(learner.max_norm / (norm + 1e-6), 1.0) / size
-            adam_step(
-                model.params, learner.gradient, learner.moments, learner.size, learner.rate, shrink
-            )
-    return 0
+        log_probs[index] = behavior.log_probs[row]
+        copy_short(actions + index * size, taken.actions + row * size, size)
+        if mask_size:
+            copy(masks + index * mask_size, taken.masks + row * mask_size, mask_size)
+    return Decisions(actor.picked_observations, masks, mask_size, actions)

@@ -1,9 +1,12 @@
 """Optimisers and minibatch training."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from fastpg.layouts.launch import Buffer
-from fastpg.layouts.policies import Decisions
+from fastpg.layouts.policies import Decisions, Network, Scratch
+
+# A number, or the name of an operation followed by its operands. ("input", i) is argument i.
+Formula: TypeAlias = "float | tuple[str, *tuple[Formula, ...]]"
 
 
 class Moments(NamedTuple):
@@ -20,29 +23,35 @@ class Moments(NamedTuple):
     epsilon: float
 
 
-class Learner(NamedTuple):
-    """A model that is trained in place on one of `targets` per sample, and its working memory."""
+class Trainee(NamedTuple):
+    """A model that is trained in place, with its data, its settings and its working memory."""
 
-    model: Any
-    size: int
-    gradient: Buffer
-    moments: Moments
+    model: Network
+    size: int  # of the parameters, which may go on past the model's own
+    observations: Buffer
+    targets: Buffer  # one per observation: a return for a critic, an advantage for an actor
+    rows: int
+    loss_settings: Buffer
+    epochs: int
+    batch_size: int
     rate: float
     max_norm: float
-    targets: Buffer
+    key: int  # seeds the shuffling
+    moments: Moments
+    scratch: Scratch
+    gradient: Buffer
     order: Buffer
-    block: Buffer
+    picked_observations: Buffer
 
 
-class ClippedObjective(NamedTuple):
-    """What PPO's actor needs besides. `divergence` receives the last minibatch's KL estimate."""
+class Behavior(NamedTuple):
+    """What an actor needs besides: what was done at each step, and how likely it was then."""
 
     head: Any
     taken: Decisions
     log_probs: Buffer
-    clip_range: float
     entropy_weight: float
-    divergence_limit: float
-    divergence: Buffer
-    masks: Buffer
-    actions: Buffer
+    kl_limit: float
+    kl: Buffer  # receives the last minibatch's estimate
+    picked_masks: Buffer
+    picked_actions: Buffer

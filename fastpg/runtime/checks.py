@@ -33,6 +33,13 @@ def real_number(name: str, value: Any) -> float:
     return float(value)
 
 
+def finite_number(name: str, value: Any) -> float:
+    number = real_number(name, value)
+    if not math.isfinite(number):
+        raise ValueError(f"{name} must be finite, not {number}")
+    return number
+
+
 def flag(name: str, value: Any) -> bool:
     if np.ndim(value) or value not in (0, 1):
         raise ValueError(f"{name} must be true or false, not {value!r}")
@@ -55,11 +62,19 @@ def positive(name: str, value: Any, *, infinite: bool = False) -> float:
     return number
 
 
-def non_negative(name: str, value: Any) -> float:
+def non_negative(name: str, value: Any, *, infinite: bool = False) -> float:
     number = real_number(name, value)
-    if not 0 <= number < math.inf:
-        raise ValueError(f"{name} must be finite and not negative, not {number}")
+    if not number >= 0 or (number == math.inf and not infinite):
+        raise ValueError(
+            f"{name} must be 0 or more{'' if infinite else ', and finite'}, not {number}"
+        )
     return number
+
+
+def widths(name: str, value: Any) -> tuple[int, ...]:
+    if np.ndim(value) != 1:
+        raise ValueError(f"{name} must list the layers' widths, like (64, 64), not {value!r}")
+    return tuple(whole_number(f"each width in {name}", width) for width in value)
 
 
 def choice(name: str, value: Any, choices: Collection[str]) -> str:

@@ -19,7 +19,7 @@ _ABANDONED_AFTER_SECONDS = 3600
 
 def require_writable(path: PathLike) -> None:
     """Fail now, rather than after the work that was to be saved."""
-    with _naming(path):
+    with naming_errors(path):
         if os.path.isdir(path):
             raise IsADirectoryError(errno.EISDIR, "it is a directory")
         if os.path.exists(path) and not os.access(path, os.W_OK):
@@ -35,7 +35,7 @@ def replacing(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
     A pipe or a device is written to directly. `durable` waits until the draft is on the disk.
     """
     require_writable(path)
-    with _naming(path):
+    with naming_errors(path):
         if _is_special(path):
             with open(path, "wb") as stream:
                 yield stream
@@ -57,7 +57,7 @@ def replacing(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
 
 
 @contextlib.contextmanager
-def _naming(path: PathLike) -> Iterator[None]:
+def naming_errors(path: PathLike) -> Iterator[None]:
     """An error such as a full disk names no file, or else names the draft."""
     try:
         yield

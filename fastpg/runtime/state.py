@@ -1,5 +1,6 @@
 """Objects whose state can be taken and put back, for checkpoints and to undo a failed update."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -8,18 +9,26 @@ State: TypeAlias = dict[str, Any]  # nested, with arrays, numbers and None as le
 
 
 class Stateful:
-    """`saved` names the attributes that change. Their arrays are replaced, never edited in place,
-    so taking the state copies nothing.
+    """Something that learns, and so is saved in checkpoints and put back if an update fails.
+
+    List the attributes that change in `saved`. Each is a number, an array whose shape stays the
+    same, or another `Stateful`. Replace an array rather than edit it, since taking the state copies
+    nothing. For anything else, override `state` and `restore`.
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
 
+    def stateful_names(self) -> Sequence[str]:
+        return self.saved
+
     def state(self) -> State:
-        values = ((name, getattr(self, name)) for name in self.saved)
+        """A nested dict, with arrays, numbers and None as its leaves."""
+        values = ((name, getattr(self, name)) for name in self.stateful_names())
         return {name: v.state() if isinstance(v, Stateful) else v for name, v in values}
 
     def restore(self, state: State) -> None:
-        for name in self.saved:
+        """Go back to a result of `state`."""
+        for name in self.stateful_names():
             current = getattr(self, name)
             if isinstance(current, Stateful):
                 current.restore(state[name])
@@ -33,6 +42,7 @@ def conforming(name: str, value: Any, example: Any) -> Any:
         if getattr(value, "shape", None) != example.shape or value.dtype != example.dtype:
             raise ValueError(f"{name} should be {example.dtype} of shape {example.shape}")
         return np.asarray(value, order="C")
-    if example is None:
-        return None
-    return type(example)(value)
+    if isinstance(example, int | float):
+        # A number that starts as 0 may well go on as 0.5.
+        return value if isinstance(value, int | float) else type(example)(value)
+    return value

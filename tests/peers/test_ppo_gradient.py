@@ -30,7 +30,7 @@ def test_loss_gradients_equal_autograds(env):
     advantages, targets = (torch.tensor(array[:, 0]) for array in agent.advantages(batch))
     actor, critic = (
         torch.tensor(params, dtype=torch.float64, requires_grad=True)
-        for params in (policy.params, agent.network.params)
+        for params in (policy.params, agent.value_function.params)
     )
 
     outputs = torch_outputs(policy.model, actor, batch.observations[:, 0])
@@ -44,11 +44,13 @@ def test_loss_gradients_equal_autograds(env):
     assert 0.05 < ((ratios - 1).abs() > 0.2).double().mean() < 0.95
     advantages = (advantages - advantages.mean()) / advantages.std()
     surrogate = torch.min(ratios * advantages, ratios.clamp(0.8, 1.2) * advantages).mean()
-    values = torch_outputs(agent.network.layers, critic, batch.observations[:, 0])[:, 0]
+    values = torch_outputs(agent.value_function.layers, critic, batch.observations[:, 0])[:, 0]
     (
         surrogate + 0.1 * distribution.entropy().mean() - 0.5 * ((values - targets) ** 2).mean()
     ).backward()
 
     agent.update(batch)  # after one step, Adam's first moment is a tenth of the gradient
-    np.testing.assert_allclose(10 * agent.adam.first, actor.grad, atol=2e-6)
-    np.testing.assert_allclose(10 * agent.network.adam.first, critic.grad, rtol=1e-4, atol=2e-5)
+    np.testing.assert_allclose(10 * agent.actor.adam.first, actor.grad, atol=2e-6)
+    np.testing.assert_allclose(
+        10 * agent.value_function.adam.first, critic.grad, rtol=1e-4, atol=2e-5
+    )

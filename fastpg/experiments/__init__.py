@@ -1,0 +1,1 @@
+"""Work with whole agents: loading, comparing and measuring them."""

@@ -1,0 +1,1 @@
+"""What updates are made of: gradients, critics, baselines, losses, trust regions, optimisers."""

@@ -1,0 +1,1 @@
+"""Critics, which estimate the return that the current policy can expect from a state."""

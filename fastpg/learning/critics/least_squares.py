@@ -1,0 +1,118 @@
+"""Critics that are linear in fixed features, and are fitted in closed form."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastpg.batch import Batch
+from fastpg.learning.critics.base import Critic
+from fastpg.learning.critics.features import quadratic_features
+from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
+from fastpg.learning.normalization import RunningMoments
+from fastpg.runtime.arrays import Array, finite_array
+from fastpg.spaces import ObservationFormat
+
+Features: TypeAlias = Callable[[Array], ArrayLike]
+
+# The weight that earlier batches keep. More gives a steadier fit, which lags behind the policy.
+_MEMORY = 0.5
+_RIDGE = 1e-5  # only enough to keep duplicate features solvable
+_LONGEST_HORIZON = 1000  # if no episode has ended by then, time is taken not to matter
+_UNKNOWN, _NO_HORIZON = 0, -1
+
+
+def least_squares_critic(
+    observations: ObservationFormat, features: Features | None = None
+) -> Critic:
+    if observations.states and features is None:
+        return TableCritic(observations)
+    return LeastSquaresCritic(observations, features)
+
+
+class TableCritic(Critic):
+    """Least squares on one-hot states, which is each state's mean target."""
+
+    saved = ("totals", "visits")
+    reads_time = False
+
+    def __init__(self, observations: ObservationFormat) -> None:
+        self._first = int(observations.low)
+        self.totals, self.visits = np.zeros((2, observations.states))
+
+    def predict(self, observations: Array, times: Array) -> Array:
+        states = observations - self._first
+        return np.asarray(self.totals[states] / np.maximum(self.visits[states], 1e-300))
+
+    def fit(self, batch: Batch, targets: Array) -> None:
+        states, size = batch.observations.ravel() - self._first, len(self.totals)
+        visits = np.bincount(states, minlength=size)
+        kept = np.where(visits, _MEMORY, 1)
+        self.totals = kept * self.totals + np.bincount(states, targets.ravel(), size)
+        self.visits = kept * self.visits + visits
+
+
+class LeastSquaresCritic(Critic):
+    """Linear in the user's `features(observations)`, or else in quadratic features.
+
+    If every episode terminates after the same number of steps, its `horizon`, then a state's value
+    depends on the time that is left. The quadratic features include time for as long as that holds.
+    """
+
+    saved = ("gram", "moments", "weights", "first_seen", "horizon")
+
+    def __init__(self, observations: ObservationFormat, features: Features | None) -> None:
+        self._format, self._own_features = observations, features
+        self.first_seen, self.horizon = RunningMoments(observations.size), _UNKNOWN
+        example = np.full((1, observations.size), observations.low if observations.states else 0)
+        example = observations.present(example.astype(np.float32), (1,))
+        size = self._features(example, np.zeros(1)).shape[1]
+        self.gram: Array = np.zeros((size, size))
+        self.moments: Array = np.zeros(size)
+        self.weights: Array = np.zeros(size)
+
+    def predict(self, observations: Array, times: Array) -> Array:
+        features = self._features(observations, times)
+        return np.asarray(np.einsum("ij,j", features, self.weights[: features.shape[1]]))
+
+    def fit(self, batch: Batch, targets: Array) -> None:
+        if not self.first_seen.count:  # fixed from then on, so that batches share their features
+            self.first_seen.add(batch.observations)
+        self._watch_horizon(batch)
+        features = self._features(batch.observations, batch.times)
+        size = features.shape[1]
+        gram, moments, weights = _MEMORY * self.gram, _MEMORY * self.moments, 0 * self.weights
+        gram[:size, :size] += cross_products(features, features)
+        moments[:size] += np.einsum("ij,i", features, targets.ravel())
+        # The features 1, t and t^2 absorb a shift in the rewards, so the ridge leaves them free.
+        free = 3 if self._uses_time else 1
+        ridge = np.where(np.arange(size) < free, 1e-12, _RIDGE)
+        weights[:size] = solve_with_ridge(gram[:size, :size], moments[:size], ridge)
+        self.gram, self.moments, self.weights = gram, moments, weights
+
+    @property
+    def _uses_time(self) -> bool:
+        return self.horizon != _NO_HORIZON and self._own_features is None
+
+    def _features(self, observations: Array, times: Array) -> Array:
+        rows = observations.reshape(times.size, *self._format.shape)
+        if self._own_features is None:
+            seen, clock = self.first_seen, times if self._uses_time else None
+            return quadratic_features(rows, seen.mean, seen.spread, clock)
+        features = finite_array("features", self._own_features(rows))
+        if features.ndim != 2 or len(features) != len(rows):
+            raise ValueError(f"features must have shape ({len(rows)}, k), not {features.shape}")
+        return np.column_stack([np.ones(len(rows)), features])
+
+    def _watch_horizon(self, batch: Batch) -> None:
+        if not self._uses_time:
+            return
+        lengths, by_termination = batch.episode_lengths, batch.terminated.ravel()[batch.ended.rows]
+        self.horizon = self.horizon or int(lengths.max(initial=_UNKNOWN))
+        if (
+            (lengths != self.horizon).any()
+            or not by_termination.all()
+            or batch.times.max() >= (self.horizon or _LONGEST_HORIZON)
+        ):
+            self.horizon, self.gram, self.moments = _NO_HORIZON, 0 * self.gram, 0 * self.moments

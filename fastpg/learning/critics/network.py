@@ -1,0 +1,94 @@
+"""A neural network as the critic."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastpg.batch import Batch
+from fastpg.learning.critics.base import Critic
+from fastpg.learning.losses import SQUARED_ERROR
+from fastpg.learning.minibatches import Lesson, Minibatches, make_trainee, train
+from fastpg.learning.normalization import RunningMoments
+from fastpg.learning.optimizers import Adam
+from fastpg.models import Layers
+from fastpg.policies import Policy
+from fastpg.runtime.arrays import Array
+
+DEFAULT_HIDDEN = (64, 64)
+
+
+class NetworkCritic(Critic):
+    """A network that is trained by minibatch Adam on the squared error.
+
+    Parameters
+    ----------
+    policy : Policy
+        Supplies the observation space and the activation.
+    hidden : sequence of int, optional
+        The layers' widths. By default they are the policy's, or (64, 64) if it has none.
+    learning_rate : float, optional
+        Adam's step size. By default it is 0.001, or that of an actor that trains alongside.
+    normalize : bool
+        Predict returns that are standardised by their running mean and s.d. As those move, the
+        last layer is rescaled so that the values stay as they were (van Hasselt et al., 2016).
+    seed : int
+        For the initial weights and the order of the minibatches.
+    """
+
+    saved = ("layers", "params", "adam", "returns", "offset", "scale", "key")
+    reads_time = False
+
+    def __init__(
+        self,
+        policy: Policy,
+        *,
+        hidden: Sequence[int] | None = None,
+        learning_rate: float | None = None,
+        normalize: bool = True,
+        seed: int = 0,
+    ) -> None:
+        hidden = (policy.model.hidden or DEFAULT_HIDDEN) if hidden is None else hidden
+        self.layers = Layers(policy.observation_format, hidden, 1, policy.model.activation)
+        self.params = self.layers.initial_params(seed, 0.0 if normalize else 1.0).astype(np.float32)
+        self.adam, self.key = Adam(self.layers.size), seed
+        self.returns, self.offset, self.scale = RunningMoments(1), 0.0, 1.0
+        self._normalize, self._learning_rate = normalize, learning_rate
+
+    def predict(self, observations: Array, times: Array) -> Array:
+        outputs = self.layers.evaluate(self.params, self._rows(observations))[:, 0]
+        return outputs.astype(np.float64) * self.scale + self.offset
+
+    def fit(self, batch: Batch, targets: Array) -> None:
+        train(*self.lessons(batch, targets, Minibatches()))
+
+    def lessons(self, batch: Batch, targets: Array, minibatches: Minibatches) -> list[Lesson]:
+        if self._learning_rate is not None:
+            minibatches = minibatches._replace(learning_rate=self._learning_rate)
+        if self._normalize:
+            self._follow_returns(targets)
+        self.key = (self.key + 1) % 2**63
+        trainee = make_trainee(
+            self.layers,
+            self.params,
+            self.adam,
+            minibatches,
+            self.key,
+            self._rows(batch.observations),
+            (targets - self.offset) / self.scale,
+        )
+        self.params = trainee.model.params
+        return [Lesson(trainee, SQUARED_ERROR, self.layers.sample_seconds)]
+
+    def _rows(self, observations: Array) -> Array:
+        return np.ascontiguousarray(observations, np.float32).reshape(-1, self.layers.inputs)
+
+    def _follow_returns(self, targets: Array) -> None:
+        self.returns.add(targets)
+        offset, scale = float(self.returns.mean[0]), float(self.returns.spread[0])
+        self.params = self.params.copy()
+        last_layer = self.params[-self.layers.shapes[-1, 0] :]
+        # A bare table has no bias, so each of its entries takes the shift.
+        bias = last_layer if self.layers.table and self.layers.is_linear else last_layer[-1:]
+        last_layer *= self.scale / scale
+        bias += (self.offset - offset) / scale
+        self.offset, self.scale = offset, scale

@@ -1,0 +1,53 @@
+"""Changing a policy's parameters, unless they have diverged."""
+
+import math
+
+import numpy as np
+
+from fastpg.batch import Batch
+from fastpg.policies import Policy
+from fastpg.runtime.arrays import Array
+
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+class DivergenceError(FloatingPointError):
+    """An update was not finite. The agent is as it was before that update."""
+
+
+def require_not_diverged(numbers: Array, owner: str = "policy") -> None:
+    if not np.abs(numbers).max() < _LARGEST_FLOAT32:
+        raise DivergenceError(f"an update made the {owner}'s parameters non-finite")
+
+
+def move_policy(policy: Policy, params: Array, batch: Batch | None = None) -> float:
+    """Give the policy new parameters, clipped to its bounds.
+
+    Parameters
+    ----------
+    policy : Policy
+    params : ndarray
+        Shaped like `policy.params`.
+    batch : Batch, optional
+        The states on which to measure the move.
+
+    Returns
+    -------
+    float
+        The mean KL divergence of the new policy from the old, or NaN without a batch.
+
+    Raises
+    ------
+    DivergenceError
+        If the new policy would not be finite. The policy is then unchanged.
+    """
+    require_not_diverged(params)
+    # An s.d. that overflows, or whose reciprocal does, leaves no distribution either.
+    if (log_stds := params[policy.model.size :]).size:
+        require_not_diverged(np.exp(np.abs(log_stds)))
+    params, kl = policy.within_bounds(params), math.nan
+    if batch is not None:
+        kl = float(policy.compare(policy.decisions_in(batch), params)[1].mean())
+        require_not_diverged(np.array(kl))
+    policy.params = params
+    return kl

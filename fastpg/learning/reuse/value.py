@@ -1,0 +1,181 @@
+"""The importance-sampled estimate of a policy's value, as a function of its parameters."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastpg.batch import Batch
+from fastpg.estimators.returns import discounted_returns
+from fastpg.estimators.weights import effective_sample_size, weight_shares
+from fastpg.learning.gradients import weighted_scores
+from fastpg.learning.min_variance import min_variance_gradient
+from fastpg.learning.reuse.episodes import EpisodeStore
+from fastpg.logged import logged_episode
+from fastpg.policies import Policy
+from fastpg.runtime.arrays import Array, finite_array
+from fastpg.runtime.checks import choice, fraction, non_negative
+
+
+class Estimate(NamedTuple):
+    """`variance` is that of `value`, and `ess` that of the whole episodes' weights."""
+
+    value: float
+    variance: float
+    ess: float
+
+
+class _Terms(NamedTuple):
+    estimate: Estimate
+    slopes: Array  # of the value, with respect to each step's log weight
+    log_weights: Array
+
+
+class ImportanceSampledValue:
+    """U(params), the expected discounted return, from episodes that other parameters ran.
+
+    `per_decision` weights each reward by the actions up to it, not by the whole episode's.
+    `normalized` divides by the sum of the weights: the estimate is then biased, but cannot be
+    raised by moving away from the data. `mixture` takes all the behaviour policies together as
+    the source of every episode. The policy only supplies the form; it is never changed.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        *,
+        gamma: float = 1.0,
+        per_decision: bool = True,
+        normalized: bool = True,
+        mixture: bool = True,
+    ) -> None:
+        self.policy, self.gamma = policy, fraction("gamma", gamma)
+        self.per_decision, self.normalized = per_decision, normalized
+        self.store = EpisodeStore(policy, mixture=mixture)
+
+    def add(self, batch: Batch, params: Any = None) -> None:
+        """A batch of whole episodes, run with `params`: by default the policy's current ones."""
+        self.store.add(batch, self._checked(params))
+
+    def add_episode(
+        self,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        *,
+        params: Any = None,
+        log_probs: Any = None,
+        action_masks: Any = None,
+    ) -> None:
+        """One logged episode. Without a mixture, `log_probs` may stand in for `params`."""
+        if log_probs is not None and params is None and self.store.mixture:
+            raise ValueError(
+                "a mixture needs each episode's params; with log_probs use mixture=False"
+            )
+        params = self._checked(params)
+        given: Any = {"params": params, "log_probs": log_probs, "action_masks": action_masks}
+        self.store.add(logged_episode(self.policy, observations, actions, rewards, **given), params)
+
+    def estimate(self, params: Any = None) -> Estimate:
+        return self._terms(self._checked(params)).estimate
+
+    def value(self, params: Any = None) -> float:
+        return self.estimate(params).value
+
+    def gradient(self, params: Any = None, *, baseline: str | None = None) -> Array:
+        """The derivative of `value`: importance-sampled GPOMDP, or REINFORCE on whole episodes.
+
+        With baseline="min-variance", each parameter's best baseline is subtracted instead.
+        """
+        params = self._checked(params)
+        if baseline is None:
+            return self._pull_back(params, self._terms(params).slopes)
+        choice("baseline", baseline, ("min-variance",))
+        batch, lengths, logs = self.store.batch, self.store.lengths, self.store.log_weights(params)
+        pieces, payoffs = np.ones_like(logs), self._payoffs()
+        if not self.per_decision:
+            pieces, logs, payoffs = lengths, logs[batch.ended.rows], payoffs[batch.ended.rows]
+            lengths = np.ones_like(lengths)
+        scores = weighted_scores(
+            self.policy, self.store.taken, np.ones(len(batch)), lengths=pieces, params=params
+        )
+        return min_variance_gradient(
+            lengths, scores, payoffs, log_weights=logs, normalized=self.normalized
+        )
+
+    def objective(self, params: Any = None, penalty: float = 0.0) -> float:
+        """The value, less `penalty` times the returns' s.d. over the root of the ESS."""
+        estimate = self.estimate(params)
+        return estimate.value - self._penalty(penalty, estimate.ess)
+
+    def loss(self, params: Any, penalty: float = 0.0) -> tuple[float, Array]:
+        """Minus `objective`, and its gradient: for `scipy.optimize.minimize(..., jac=True)`."""
+        params = self._checked(params)
+        estimate, slopes, logs = self._terms(params)
+        charge, last = self._penalty(penalty, estimate.ess), self.store.batch.ended.rows
+        shares = weight_shares(logs[last])
+        slopes[last] -= charge * (estimate.ess * shares**2 - shares)
+        return charge - estimate.value, -self._pull_back(params, slopes)
+
+    def _checked(self, params: Any) -> Array:
+        current = self.policy.params
+        return finite_array("params", current if params is None else params, current.shape)
+
+    def _penalty(self, penalty: float, ess: float) -> float:
+        returns = self.store.batch.sum_by_episode(self._payoffs())
+        return float(non_negative("penalty", penalty) * returns.std() / np.sqrt(ess))
+
+    def _payoffs(self) -> Array:
+        """What each step's weight multiplies."""
+        batch = self.store.batch
+        rewards: Array = batch.rewards * self.gamma**batch.times
+        if self.per_decision:
+            return rewards
+        payoffs = np.zeros(len(batch))
+        payoffs[batch.ended.rows] = batch.sum_by_episode(rewards)
+        return payoffs
+
+    def _terms(self, params: Array) -> _Terms:
+        batch, lengths, payoffs = self.store.batch, self.store.lengths, self._payoffs()
+        logs, last = self.store.log_weights(params), batch.ended.rows
+        if not self.normalized:
+            used = np.where(payoffs == 0, 0, logs)
+            slopes = payoffs * np.exp(used - np.log(len(lengths)))
+            value = slopes.sum()
+        elif self.per_decision:
+            value, slopes = _normalized_per_step(logs, payoffs, batch.times, last)
+        else:
+            shares, slopes = weight_shares(logs[last]), np.zeros(len(logs))
+            value = (shares * payoffs[last]).sum()
+            slopes[last] = shares * (payoffs[last] - value)
+        influences = batch.sum_by_episode(slopes)
+        variance = len(lengths) * influences.var(ddof=1) if len(lengths) > 1 else np.inf
+        estimate = Estimate(float(value), float(variance), effective_sample_size(logs[last]))
+        return _Terms(estimate, slopes, logs)
+
+    def _pull_back(self, params: Array, slopes: Array) -> Array:
+        """From slopes in the log weights to slopes in the parameters."""
+        batch = self.store.batch
+        to_go = discounted_returns(slopes, gamma=1.0, terminated=batch.terminated | batch.truncated)
+        return weighted_scores(self.policy, self.store.taken, to_go, params=params)
+
+
+def _normalized_per_step(
+    logs: Array, payoffs: Array, times: Array, last: Array
+) -> tuple[float, Array]:
+    """Each time's weighted mean payoff, summed. An ended episode keeps its weight and earns 0."""
+    horizon, ends = int(times.max()) + 1, times[last] + 1
+    log_live, log_ended = np.full((2, horizon + 1), -np.inf)
+    np.logaddexp.at(log_live, times, logs)
+    np.logaddexp.at(log_ended, ends, logs[last])
+    log_ended = np.logaddexp.accumulate(log_ended)
+    log_totals = np.logaddexp(log_live, log_ended)
+    shares = np.exp(logs - log_totals[times])
+    means = np.bincount(times, shares * payoffs, horizon + 1)
+    slopes = shares * (payoffs - means[times])
+
+    # What the ended episodes take from all later means, per unit of their pooled weight.
+    pool = log_ended[ends.min() :]
+    lost = (np.exp(log_ended - log_totals) * means)[ends.min() :]
+    drag = discounted_returns(lost, gamma=np.exp(np.append(pool[:-1] - pool[1:], 0)))
+    slopes[last] -= np.exp(logs[last] - log_ended[ends]) * drag[ends - ends.min()]
+    return float(means.sum()), slopes

@@ -1,0 +1,1 @@
+"""Running an algorithm: its options, the loop that drives it, its history and its checkpoints."""

@@ -1,0 +1,204 @@
+"""What the training loop drives: options, parts that learn, and an update."""
+
+import abc
+import functools
+import textwrap
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias, TypeVar
+
+from numpy.typing import ArrayLike
+
+from fastpg.batch import Batch
+from fastpg.envs.kinds import EnvLike
+from fastpg.envs.registry import as_simulator
+from fastpg.policies import Policy, default_policy
+from fastpg.runtime.checks import fraction, whole_number
+from fastpg.runtime.seeds import derive_seeds
+from fastpg.runtime.state import State, Stateful
+from fastpg.sampling.one_off import make_collector
+from fastpg.training.history import History
+from fastpg.training.options import Configurable, Option, Real, optional
+from fastpg.training.unscored import UnscoredEpisodes
+
+T = TypeVar("T")
+Report: TypeAlias = Mapping[str, float]  # what an update measured, by column of the history
+
+POLICY_SHAPE = ("hidden", "activation", "std")
+_COLLECTING = ("env", "seed", "num_envs", "executor")
+
+
+class Quota(NamedTuple):
+    """How much experience an update takes. Give either number, or both.
+
+    Attributes
+    ----------
+    steps : int, optional
+        Of each environment, whether or not its episodes end.
+    episodes : int, optional
+        Whole episodes. They are used if there is no `steps`, if the budget is in episodes, and for
+        `tell`. Without this number, those cases take as many episodes as make up the steps.
+    """
+
+    steps: int | None = None
+    episodes: int | None = None
+
+
+class _PolicyOption(Option[Policy]):
+    def __set__(self, owner: Configurable, value: Policy | None) -> None:
+        owner.assign(self.name, value)
+
+
+class _ShapeOption(Option[T]):
+    """Shapes the default policy, and from then on reads from it."""
+
+    def __set__(self, owner: Configurable, value: T) -> NoReturn:
+        raise AttributeError(f"{self.name} belongs to the policy; change or replace agent.policy")
+
+    def current(self, kept: Any, owner: Configurable) -> Any:
+        policy = owner.given["policy"]
+        return getattr(policy, self.name, getattr(policy.model, self.name, None))
+
+
+class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
+    """See `fastpg.Agent`, which adds the methods that users call."""
+
+    env: Option[EnvLike] = Option("", "An id, an environment, or a function that makes one.")
+    policy: _PolicyOption = _PolicyOption(None, "The policy to learn into; by default a new one.")  # type: ignore[arg-type]
+    _: KW_ONLY
+    hidden: _ShapeOption[Sequence[int] | None] = _ShapeOption(
+        None, "The widths of a new policy's hidden layers; () is linear."
+    )
+    activation: _ShapeOption[str | None] = _ShapeOption(None, "A new policy's: tanh or relu.")
+    std: _ShapeOption[ArrayLike | None] = _ShapeOption(None, "A new policy's action noise.")
+    seed: Option[int | None] = Option(
+        None,
+        "Makes the run repeatable.",
+        optional(functools.partial(whole_number, least=0, most=2**128)),
+    )
+    gamma: Real[float] = Real(0.99, "The discount of the return that is maximised.", fraction)
+    num_envs: Option[int | None] = Option(
+        None, "Copies of the environment that run side by side.", optional(whole_number)
+    )
+    executor: Option[Executor | None] = Option(None, "Runs the episodes in other processes.")
+
+    name: ClassVar[str | None] = None  # of a built-in, in checkpoints and on the command line
+    default_hidden: ClassVar[tuple[int, ...]] = ()
+    default_envs: ClassVar[int | None] = None
+    bootstraps: ClassVar[bool] = True  # whether it needs the state that a truncated episode reached
+
+    def __init_subclass__(cls, *, name: str | None = None) -> None:
+        super().__init_subclass__()
+        cls.name = name
+        cls.__doc__ = f"{textwrap.dedent(4 * ' ' + (cls.__doc__ or '')).strip()}\n{_help(cls)}"
+        usual = cls.__init__ is Algorithm.__init__
+        cls.__signature__ = cls.signature(("env", "policy")) if usual else None  # type: ignore[attr-defined]
+
+    def __init__(self, env: EnvLike, policy: Policy | None = None, **options: object) -> None:
+        super().__init__(env=env, policy=policy, **options)
+        self.simulator, self.history, self.episodes = as_simulator(env), History(), 0
+        self.waiting: list[Batch] = []  # whole episodes, too few so far for an update
+        self.unscored = UnscoredEpisodes()
+        self.save_every: int | None = None  # as in the last call of `learn` that saved
+        _, policy_seed, self.key = derive_seeds(self.seed, 3)
+        self.policy_was_supplied = policy is not None
+
+        shape = {name: self.given[name] for name in POLICY_SHAPE if self.given[name] is not None}
+        if policy is None:
+            shape.setdefault("hidden", self.default_hidden)
+            self.given["policy"] = default_policy(self.simulator, seed=policy_seed, **shape)
+        elif shape:
+            raise ValueError(f"{' and '.join(shape)} would shape a new policy, but one was given")
+        self._make_collector()
+        self._not_parts = frozenset(vars(self))
+        self._make_parts()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} on {self.simulator.name}, after {self.steps:,} steps>"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # A misspelt option would be ignored. Users' own classes may have any attributes.
+        if self.name and "_options_behind_parts" in vars(self) and not hasattr(self, name):
+            raise AttributeError(self.unknown_option(name))
+        super().__setattr__(name, value)
+
+    def set_up(self) -> None:
+        """Make the parts that learn, such as a critic and an optimiser, as attributes.
+
+        Each part is saved in checkpoints, as are the plain attributes that `saved` names. If an
+        option that was read here changes, this runs again and what was learnt is carried over.
+        """
+
+    @abc.abstractmethod
+    def quota(self) -> Quota:
+        """How much experience the next update takes."""
+
+    @abc.abstractmethod
+    def update(self, batch: Batch) -> Report:
+        """Improve the policy from a batch that it collected, and say what was measured."""
+
+    def stateful_names(self) -> list[str]:
+        attributes = vars(self)
+        own = [name for name in attributes if name not in self._not_parts]
+        parts = [name for name in own if isinstance(attributes[name], Stateful)]
+        return ["policy", "policy_was_supplied", *parts, *self.saved]
+
+    def follow_schedules(self) -> None:
+        """Remake the parts, if they were made from a number that a schedule has since moved."""
+        if any(
+            isinstance(self.options[name], Real) and callable(self.given[name])
+            for name in self._options_behind_parts
+        ):
+            self._remake_parts("its schedules")
+
+    def option_changed(self, name: str, old: Any) -> None:
+        old_collector = self.collector
+        if name == "env":
+            self.simulator = as_simulator(self.env)
+        if name in _COLLECTING:
+            self._make_collector()
+        if name == "policy":
+            self.collector.require_fit(self.policy)
+            if self.steps and self.policy.recipe() != old.recipe():
+                raise ValueError("what the agent has learnt does not suit that policy's shape")
+            self.policy_was_supplied, self.waiting = True, []  # the old policy ran those
+        if name in ("env", "policy") or name in self._options_behind_parts:
+            self._remake_parts(f"that {name}")
+        if name in _COLLECTING:
+            if name == "env":
+                old_collector.drop_open_episodes()
+            keys = {"keys": self.collector.keys} if name == "seed" else {}
+            self.collector.restore(old_collector.state() | keys)
+            old_collector.close()
+
+    def _make_collector(self) -> None:
+        self.collector = make_collector(
+            self.simulator,
+            self.executor,
+            num_envs=self.num_envs or self.simulator.fixed_count or self.default_envs,
+            seed=derive_seeds(self.seed, 3)[0],
+        )
+        self.collector.require_fit(self.policy)
+
+    def _make_parts(self) -> None:
+        self.options_read = set()
+        self.set_up()
+        self._options_behind_parts = frozenset(self.options_read)
+
+    def _remake_parts(self, cause: str) -> None:
+        learnt: State = self.state()
+        self._make_parts()
+        try:
+            if self.steps:
+                self.restore(learnt)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"what the agent has learnt does not suit {cause}") from error
+
+
+def _help(kind: type[Configurable]) -> str:
+    lines = ["", "Parameters", "----------"]
+    for name, option in kind.options.items():
+        lines.append(name if name == "env" else f"{name} : default {option.default!r}")
+        lines.append(f"    {option.help}")
+    return "\n".join(lines)

@@ -1,0 +1,61 @@
+"""A tree of arrays and plain values as one `.npz` file, with no pickle.
+
+The member `header` is UTF-8 JSON of the tree, in which {"array": name} stands for another member.
+"""
+
+import array
+import json
+import math
+import zipfile
+from typing import Any
+
+import numpy as np
+
+from fastpg.runtime.arrays import Array
+from fastpg.runtime.files import PathLike, replacing
+from fastpg.runtime.state import State
+
+
+def write_archive(path: PathLike, tree: State) -> None:
+    """Whenever the process dies, `path` holds either its old contents or all of the new."""
+    members: dict[str, Any] = {}
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, array.array):
+            value = np.array(value)
+        if not isinstance(value, np.ndarray) or value.dtype.hasobject:  # which would be pickled
+            raise TypeError(f"cannot save {value!r}")
+        members[name := f"array{len(members)}"] = value
+        return {"array": name}
+
+    members["header"] = np.frombuffer(json.dumps(tree, default=encode).encode(), np.uint8)
+    with replacing(path) as file:
+        np.savez(file, **members)
+
+
+def read_archive(path: PathLike, max_bytes: int) -> State:
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        if size > max_bytes:
+            raise ValueError(f"it unpacks to {size:,} bytes, and max_bytes is {max_bytes:,}")
+        unread = set(archive.namelist())
+
+        def read(name: str) -> Array:
+            unread.remove(f"{name}.npy")  # a member that was read twice would evade the limit
+            with archive.open(f"{name}.npy") as member:
+                np.lib.format.read_magic(member)
+                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+                if (
+                    math.prod(shape) * max(dtype.itemsize, 1)
+                    > archive.getinfo(member.name).file_size
+                ):
+                    raise ValueError(f"{name} claims more data than it holds")
+                member.seek(0)
+                return np.asarray(np.lib.format.read_array(member, allow_pickle=False))
+
+        def decode(node: State) -> Any:
+            return read(node["array"]) if node.keys() == {"array"} else node
+
+        return dict(json.loads(read("header").tobytes(), object_hook=decode))

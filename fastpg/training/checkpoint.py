@@ -1,0 +1,88 @@
+"""An agent's whole state as a file, and putting that state back."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from fastpg.batch import episodes_from_state, episodes_state
+from fastpg.policies import CategoricalPolicy, GaussianPolicy, Policy
+from fastpg.runtime.files import PathLike
+from fastpg.runtime.state import State
+from fastpg.training.algorithm import POLICY_SHAPE, Algorithm
+from fastpg.training.archive import read_archive, write_archive
+from fastpg.training.migrations import MIGRATIONS
+from fastpg.training.schedules import Linear
+
+FORMAT = "fastpg checkpoint"
+VERSION = 2
+
+POLICIES = {kind.__name__: kind for kind in (CategoricalPolicy, GaussianPolicy)}
+
+_SAVED_APART = ("env", "policy", "executor", *POLICY_SHAPE)
+
+
+def write_checkpoint(agent: Algorithm, path: PathLike) -> None:
+    options = {name: value for name, value in agent.given.items() if name not in _SAVED_APART}
+    plain = {name: value for name, value in options.items() if _is_plain(value)}
+    linear = {k: dataclasses.asdict(v) for k, v in options.items() if type(v) is Linear}
+    tree = {
+        "format": FORMAT,
+        "version": VERSION,
+        "algorithm": agent.name,
+        "env": agent.simulator.recipe,
+        "policy": policy_recipe(agent.policy),
+        "options": plain,
+        "linear_schedules": linear,
+        "own_options": sorted(options.keys() - plain.keys() - linear.keys()),
+        "learnt": agent.state(),
+        "collector": agent.collector.state(),
+        "history": agent.history.state(),
+        "waiting": [episodes_state(batch) for batch in agent.waiting],
+        "unscored": agent.unscored.state(),
+        "key": agent.key,
+        "steps": agent.steps,
+        "episodes": agent.episodes,
+        "save_every": agent.save_every,
+    }
+    write_archive(path, tree)
+
+
+def read_checkpoint(path: PathLike, max_bytes: int) -> State:
+    """The file's tree, in today's format."""
+    tree = read_archive(path, max_bytes)
+    if tree.get("format") != FORMAT:
+        raise ValueError("it is not a fastpg checkpoint")
+    if tree["version"] > VERSION:
+        raise ValueError(f"its format, {tree['version']}, needs a newer fastpg")
+    for version in range(tree["version"], VERSION):
+        MIGRATIONS[version](tree)
+    return tree
+
+
+def saved_options(tree: State) -> dict[str, Any]:
+    schedules = {name: Linear(**fields) for name, fields in tree["linear_schedules"].items()}
+    return dict(tree["options"]) | schedules
+
+
+def restore_run(agent: Algorithm, tree: State) -> None:
+    """Put a new agent where the saved one was."""
+    agent.restore(tree["learnt"])
+    agent.collector.restore(tree["collector"])
+    agent.history.restore(tree["history"])
+    agent.unscored.restore(tree["unscored"])
+    agent.waiting = [episodes_from_state(state) for state in tree["waiting"]]
+    agent.key, agent.steps, agent.episodes = (int(tree[k]) for k in ("key", "steps", "episodes"))
+    agent.save_every = tree["save_every"]
+
+
+def policy_recipe(policy: Policy) -> State | None:
+    """What would make a policy of this shape again, or None if that takes the user's code."""
+    known = type(policy) in POLICIES.values()
+    return {"kind": type(policy).__name__, **policy.recipe()} if known else None
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | int | float | np.generic | np.ndarray)

@@ -1,0 +1,155 @@
+"""The loop that drives an algorithm: collect, update or undo, record, save."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from fastpg.batch import Batch, join_episodes
+from fastpg.learning.moves import DivergenceError
+from fastpg.runtime.checks import whole_number
+from fastpg.runtime.files import PathLike
+from fastpg.training.algorithm import Algorithm, Report
+from fastpg.training.autosave import Autosave
+from fastpg.training.progress import progress_bar
+
+A = TypeVar("A", bound=Algorithm)
+
+_COUNTED_BY_THE_LOOP = frozenset({"steps", "episodes", "scored", "returns", "time"})
+
+
+class Budget(NamedTuple):
+    unit: str  # "steps" or "episodes"
+    amount: int
+
+    @classmethod
+    def of(cls, episodes: int | None, steps: int | None, *, least: int = 0) -> Self:
+        if (episodes is None) == (steps is None):
+            raise ValueError("give either episodes or steps")
+        unit, amount = ("steps", steps) if episodes is None else ("episodes", episodes)
+        return cls(unit, whole_number(unit, amount, least=least))
+
+
+class Loop(Generic[A]):
+    """Lasts for one call of `learn` or `tell`. All that outlives the call is kept by the agent."""
+
+    def __init__(
+        self, agent: A, save_to: PathLike | None = None, save_every: int | None = None
+    ) -> None:
+        self._agent, self.autosave = agent, Autosave(agent, save_to, save_every)
+        self._changing = threading.Lock()  # held while the agent is not fit to be saved
+        self._began = time.perf_counter()
+
+    def learn(
+        self, budget: Budget, callbacks: Sequence[Callable[[A], object]], progress: bool | None
+    ) -> None:
+        agent = self._agent
+        start, spent = getattr(agent, budget.unit), 0
+        with self.autosave, progress_bar(budget.amount, budget.unit[:-1], progress) as advance:
+            while spent < budget.amount:
+                self._run_one_batch(budget.amount - spent if budget.unit == "episodes" else None)
+                self.autosave.save_if_due()
+                spent = getattr(agent, budget.unit) - start
+                advance(spent, agent.history.latest["returns"])
+                answers = [callback(agent) for callback in callbacks]
+                if any(answer is True or answer is np.True_ for answer in answers):
+                    break
+
+    def absorb(self, batch: Batch) -> None:
+        """Count a batch, and learn from it if it completes a quota. An error changes nothing.
+
+        After Ctrl-C, whole episodes are kept, and their update is made before the next batch.
+        """
+        whole = batch.lengths is not None
+        waiting = [*self._agent.waiting, batch] if whole else [batch]
+        with self._changing:
+            if whole and self._episodes_wanted(waiting):
+                return self._record(batch, waiting, {})
+            try:
+                report = self._update_or_undo(join_episodes(waiting))
+            except KeyboardInterrupt:
+                if whole:
+                    self._record(batch, waiting, {})
+                raise
+            self._record(batch, [], report)
+
+    def save_before_exit(self) -> None:
+        """Save from another thread while this one is stuck. The loop can never go on after it."""
+        if self._changing.acquire(timeout=1):
+            self._agent.collector.drop_open_episodes()
+            self.autosave.save_progress()
+
+    def _run_one_batch(self, episode_limit: int | None) -> None:
+        agent, self._began = self._agent, time.perf_counter()
+        if agent.waiting and not self._episodes_wanted(agent.waiting):
+            with self._changing:
+                self._update_or_undo(join_episodes(agent.waiting))
+                agent.waiting = []
+
+        steps = agent.quota().steps
+        if steps and episode_limit is None and not agent.waiting:
+            return self.absorb(agent.collector.collect(agent.policy, steps=steps))
+        count = self._episodes_wanted(agent.waiting)
+        count = min(count, self.autosave.every or count)
+        count = max(count, agent.simulator.fixed_count or 1)  # a vector's members all run anyway
+        try:
+            batch = agent.collector.collect(
+                agent.policy, episodes=min(count, episode_limit or count)
+            )
+        except BaseException as error:
+            if hasattr(error, "finished"):
+                self.absorb(error.finished)
+            raise
+        self.absorb(batch)
+
+    def _episodes_wanted(self, waiting: list[Batch]) -> int:
+        """How many more whole episodes the next update needs."""
+        agent, quota = self._agent, self._agent.quota()
+        if quota.episodes:
+            return max(quota.episodes - sum(len(batch.episode_returns) for batch in waiting), 0)
+        if not quota.steps:
+            raise ValueError("an algorithm's quota must give steps or episodes")
+        missing = quota.steps * (agent.collector.num_envs or 1) - sum(map(len, waiting))
+        # As many as surely fit, so that where an update falls does not depend on the budget.
+        return max(missing // (agent.simulator.max_steps or missing), 1) if missing > 0 else 0
+
+    def _update_or_undo(self, batch: Batch) -> Report:
+        agent = self._agent
+        agent.follow_schedules()
+        before = agent.state()
+        try:
+            with np.errstate(over="ignore", invalid="ignore"):  # these end in a DivergenceError
+                report = agent.history.checked(agent.update(batch))
+            if clashing := report.keys() & _COUNTED_BY_THE_LOOP:
+                raise ValueError(f"an update cannot report {min(clashing)}; choose another name")
+        except BaseException as error:
+            agent.restore(before)
+            if isinstance(error, DivergenceError):
+                raise DivergenceError(
+                    f"{type(agent).__name__} diverged after {agent.steps:,} steps: {error}. Lower "
+                    "the step size, or scale the rewards down. The last finite policy is kept."
+                ) from None
+            raise
+        return report
+
+    def _record(self, batch: Batch, waiting: list[Batch], report: Report) -> None:
+        agent = self._agent
+        previous = agent.history.latest if agent.history else {"scored": 0, "time": 0}
+        scored = agent.unscored.release(batch)
+        agent.waiting = waiting
+        agent.steps += len(batch)
+        agent.episodes += len(batch.episode_returns)
+        row = {
+            "steps": agent.steps,
+            "episodes": agent.episodes,
+            "scored": previous["scored"] + len(scored),
+            "returns": scored.sum() / len(scored)
+            if len(scored)
+            else previous.get("returns", np.nan),
+            "reward_per_step": batch.rewards.sum() / len(batch),
+            "entropy": -float(batch.log_probs.sum()) / len(batch),
+            "time": previous["time"] + time.perf_counter() - self._began,
+        }
+        agent.history.append(row | dict(report))

@@ -1,0 +1,46 @@
+"""Bringing older checkpoints up to date. Each function edits a tree into the next format."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastpg.runtime.state import State
+
+_FORMAT_1_COLUMNS = [
+    "steps",
+    "episodes",
+    "returns",
+    "reward_per_step",
+    "entropy",
+    "kl",
+    "ess",
+    "time",
+]
+
+
+def _from_format_1(tree: State) -> None:
+    tree["key"], tree["steps"], tree["episodes"] = tree["counters"]
+    tree["linear_schedules"], tree["save_every"] = {}, None
+    tree["unscored"] = dict.fromkeys(("ages", "returns", "open_ages"), np.zeros(0))
+
+    # Every episode was scored as it ended.
+    rows = tree["logs"]["history"]["rows"]
+    scored = rows[:, _FORMAT_1_COLUMNS.index("episodes")]
+    tree["history"] = {
+        "columns": [*_FORMAT_1_COLUMNS, "scored"],
+        "rows": np.column_stack([rows, scored]),
+    }
+
+    learnt = tree["learnt"]
+    learnt.setdefault("policy_was_supplied", True)
+    if "observed" in learnt:
+        learnt["scaler"] = {"observed": learnt["observed"]}
+    if "adam" in learnt:
+        learnt["actor"] = {"adam": learnt["adam"], "key": learnt["value_function"]["key"]}
+    if "fitted" in learnt:
+        learnt["fitted_baseline"] = {"critic": learnt["fitted"]}
+    if "trials" in learnt:
+        learnt["trials"]["rows"] = tree["logs"]["trials"]
+
+
+MIGRATIONS: dict[int, Callable[[State], None]] = {1: _from_format_1}

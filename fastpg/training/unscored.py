@@ -1,0 +1,51 @@
+"""Choosing which episodes to average, so that short ones do not crowd out long ones."""
+
+import numpy as np
+
+from fastpg.batch import Batch
+from fastpg.runtime.arrays import Array, finite_array
+from fastpg.runtime.state import State, Stateful
+from fastpg.sampling.running import EPISODE_CAP
+
+
+class UnscoredEpisodes(Stateful):
+    """Holds an episode's return back until every episode that began no later has ended too.
+
+    Where environments run side by side, the first episodes to end are the shortest. Episodes that
+    are chosen by when they began are a fair sample. An age counts the steps since that beginning.
+    """
+
+    _ages: Array
+    _returns: Array
+    _open_ages: Array  # of each environment's open episode
+
+    def __init__(self) -> None:
+        self._forget()
+
+    def release(self, batch: Batch) -> Array:
+        """The returns that can be scored, now that this batch has been run."""
+        if batch.lengths is not None:
+            self._forget()
+            return batch.episode_returns
+        if self._ages.size and not np.array_equal(batch.first_times, self._open_ages):
+            self._forget()  # the episodes that these were waiting for have been dropped
+
+        (steps, envs), ended = batch.rewards.shape, batch.ended
+        last_steps, env_numbers = np.divmod(ended.rows, envs)
+        self._open_ages = batch.first_times + steps - np.bincount(env_numbers, ended.lengths, envs)
+        ages = np.concatenate([self._ages + steps, ended.lengths + (steps - 1 - last_steps)])
+        returns = np.concatenate([self._returns, ended.returns])
+        held = ages <= min(self._open_ages.max(), EPISODE_CAP)  # an episode may never end
+        self._ages, self._returns = ages[held], returns[held]
+        return returns[~held]
+
+    def state(self) -> State:
+        return {"ages": self._ages, "returns": self._returns, "open_ages": self._open_ages}
+
+    def restore(self, state: State) -> None:
+        self._ages = finite_array("ages", state["ages"])
+        self._returns = finite_array("returns", state["returns"], self._ages.shape)
+        self._open_ages = finite_array("open_ages", state["open_ages"])
+
+    def _forget(self) -> None:
+        self._ages = self._returns = self._open_ages = np.zeros(0)
