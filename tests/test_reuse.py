@@ -5,6 +5,7 @@ from toys import random_policy
 
 import fastpg
 from fastpg import ImportanceSampledValue
+from fastpg.experiments.diagnostics import exact_gradient
 
 FORMS = [
     {"per_decision": per_decision, "normalized": normalized}
@@ -40,10 +41,17 @@ def test_the_central_identity(env):
         np.testing.assert_allclose(
             estimate.gradient(), expected, atol=1e-5 * np.abs(expected).max()
         )
-        assert estimate.estimate() == pytest.approx(
-            (batch.episode_returns.mean(), estimate.estimate().variance, 30)
-        )
-    assert estimate.estimate().variance == pytest.approx(stats.sem(batch.episode_returns) ** 2)
+        value, variance, ess = estimate.estimate()
+        assert (value, ess) == pytest.approx((batch.episode_returns.mean(), 30))
+        assert variance == pytest.approx(stats.sem(batch.episode_returns) ** 2)
+
+
+@every_form
+def test_the_variance_is_that_of_repeated_estimates(form):
+    env = fastpg.make("LQR", horizon=3)
+    repeats = [gathered(env, form, 100, seed, spread=0.05)[0].estimate() for seed in range(300)]
+    values, variances, _ = np.transpose(repeats)
+    assert variances.mean() == pytest.approx(values.var(), rel=0.25)
 
 
 @every_form
@@ -80,7 +88,7 @@ def test_min_variance_baselines_keep_the_mean_and_cut_the_variance(per_decision)
         np.array([estimate.gradient(baseline=baseline) for estimate, _ in estimates])
         for baseline in (None, "min-variance")
     )
-    exact = fastpg.experiments.diagnostics.exact_gradient(env, estimates[0][1], 0.9)
+    exact = exact_gradient(env, estimates[0][1], 0.9)
     assert np.abs((baselined.mean(0) - exact) / stats.sem(baselined)).max() < 3.7
     assert baselined.var(0).sum() < plain.var(0).sum() / 5
 

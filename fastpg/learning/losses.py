@@ -43,7 +43,8 @@ def clipped_surrogate(log_ratio: Array, advantage: Array, clip_range: float) -> 
 
 
 def squared_error(value: Array, target: Array) -> Array:
-    return 0.5 * np.square(value - target)
+    square: Array = np.square(value - target)
+    return 0.5 * square
 
 
 class _Term(NDArrayOperatorsMixin):
