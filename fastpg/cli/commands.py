@@ -46,7 +46,8 @@ def train(arguments: Namespace) -> None:
         raise ValueError("--save-every needs --save FILE")
     agent = _resumed(arguments) if arguments.resume else _new_agent(arguments)
     every = agent.save_every if arguments.save_every is None else arguments.save_every
-    loop, log = Loop(agent, save, every), CsvLog(arguments.csv) if arguments.csv else None
+    loop, budget = Loop(agent, save, every), _budget(arguments)
+    log = CsvLog(arguments.csv) if arguments.csv else None
 
     def say_what_is_saved() -> None:
         if (steps := loop.autosave.steps_on_disk) is not None:
@@ -58,7 +59,7 @@ def train(arguments: Namespace) -> None:
 
     arguments.watchdog.last_words = last_words
     try:
-        loop.learn(_budget(arguments), [log] if log else [], progress=None)
+        loop.learn(budget, [log] if log else [], progress=None)
     finally:
         say_what_is_saved()
         if log and agent.history:  # the rows since its last call

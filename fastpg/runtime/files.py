@@ -68,7 +68,9 @@ def naming_errors(path: PathLike) -> Iterator[None]:
 
 
 def _is_special(path: PathLike) -> bool:
-    return os.path.exists(path) and not os.path.isfile(path)
+    # A descriptor may lead to a regular file, but whoever holds it would not see a replacement.
+    is_descriptor = os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    return is_descriptor or (os.path.exists(path) and not os.path.isfile(path))
 
 
 def _stem(target: Path) -> str:

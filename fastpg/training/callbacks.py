@@ -1,6 +1,7 @@
 """Ready-made callbacks for `learn`."""
 
 import math
+import weakref
 
 from fastpg.runtime.checks import real_number, whole_number
 from fastpg.runtime.files import PathLike, naming_errors
@@ -51,18 +52,24 @@ class CsvLog:
     Parameters
     ----------
     path : str or path
-        The first call replaces the file with the whole history, and later ones add their rows.
+        It is emptied at once. The first call writes the whole history, and later ones add to it.
     """
 
     def __init__(self, path: PathLike) -> None:
-        self._path, self._rows = path, 0
+        with naming_errors(path):
+            self._path, self._file = path, open(path, "w", newline="")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._rows = 0
         self._columns: tuple[str, ...] = ()
 
     def __call__(self, agent: Algorithm) -> None:
         history = agent.history
-        if history.columns != self._columns or not 0 < self._rows <= len(history):
-            history.to_csv(self._path)
-        else:
-            with naming_errors(self._path), open(self._path, "ab") as file:
-                file.write(history.csv_text(self._rows).encode())
+        with naming_errors(self._path):
+            if self._rows and (history.columns != self._columns or self._rows > len(history)):
+                self._rows = 0  # a new column, or a new run, needs a new header
+                if self._file.seekable():
+                    self._file.seek(0)
+                    self._file.truncate()
+            self._file.write(history.csv_text(self._rows))
+            self._file.flush()
         self._columns, self._rows = history.columns, len(history)
