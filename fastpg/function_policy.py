@@ -11,7 +11,13 @@ from fastpg.models import Layers, pass_arguments
 from fastpg.policies import Gaussians
 from fastpg.runtime.arrays import Array, as_array, finite_array
 from fastpg.runtime.checks import whole_number
-from fastpg.runtime.user_code import check_function, compile_around, described, plain
+from fastpg.runtime.user_code import (
+    UserCode,
+    call_with_arrays,
+    check_function,
+    described,
+    explained,
+)
 from fastpg.spaces import ObservationFormat
 
 MAX_LAW_PARAMETERS = 1024
@@ -30,16 +36,28 @@ class Law(Layers):
         return False
 
     def pass_address(self, name: str, dtype: np.dtype[Any]) -> int:
-        if not self._compiled:
+        return self._address(name, dtype, lambda: pass_arguments(name, dtype))
+
+    def fault(self, params: Array, observation: Array) -> int:
+        """What the function raises on this observation, for `explained`, or else 0."""
+        arrays = observation.astype(np.float64), params.astype(np.float64), np.zeros(self.outputs)
+        return call_with_arrays(self._address("fault", arrays[0].dtype, lambda: arrays), *arrays)
+
+    def _address(
+        self, name: str, dtype: np.dtype[Any], examples: Callable[[], tuple[object, ...]]
+    ) -> int:
+        compiled = self._compiled
+        if not compiled:
             from fastpg.kernels.laws import law_passes
 
-            self._compiled.update(law_passes(self.mean, self.inputs, self.size, self.outputs))
-        if (name, dtype) not in self._compiled:
-            arguments = pass_arguments(name, dtype)
-            self._compiled[name, dtype] = compile_around(
-                self._compiled[name], arguments, [self.mean]
+            code = UserCode()
+            passes = law_passes(code.strict(self.mean), self.inputs, self.size, self.outputs)
+            compiled.update(passes, code=code)
+        if (name, dtype) not in compiled:
+            compiled[name, dtype] = compiled["code"].compile(
+                compiled[name], examples(), [self.mean]
             )
-        return int(self._compiled[name, dtype])
+        return int(compiled[name, dtype])
 
     def units(self, params: Array, observations: Array, sizes: Array, output_sizes: Any) -> Array:
         rows = np.ascontiguousarray(observations[:: len(observations) // 256 + 1], np.float64)
@@ -67,7 +85,8 @@ class _Compiled(dict[Any, Any]):
 class FunctionPolicy(Gaussians):
     """Gaussian noise of fixed `std` around your `mean(observation, params, out)`.
 
-    The function fills `out` with the action. Numba compiles it, and it is differentiated for you.
+    The function fills `out` with the action and only reads the rest. Numba compiles it, and it is
+    differentiated for you.
     `bounds` holds one (low, high) per parameter, with None for no limit; learning stays inside.
     """
 
@@ -99,18 +118,12 @@ class FunctionPolicy(Gaussians):
         broken = ~np.isfinite(self.model.evaluate(self.params, rows)).all(axis=1)
         if not broken.any() or not np.isfinite(rows).all():
             super().explain_failure(decisions)
-        observation, problem = (
-            rows[broken.argmax()],
-            f"{described(self.model.mean)} gave no finite action",
-        )
-        try:
-            with np.errstate(all="ignore"):
-                plain(self.model.mean)(
-                    observation, self.params.copy(), np.zeros(self.model.outputs)
-                )
-        except Exception as error:
-            raise ValueError(f"{problem} for {observation}: {error!r}") from error
-        raise ValueError(f"{problem} for {observation}")
+        observation, law = rows[broken.argmax()], described(self.model.mean)
+        problem = f"{law} gave no finite action for {observation}"
+        if fault := self.model.fault(self.params, observation):
+            message, cause = explained(fault, lambda cause: law)
+            raise ValueError(f"{problem}: {message}") from cause
+        raise ValueError(problem)
 
 
 def _low_and_high(bounds: Any, params: Array) -> tuple[Array, Array]:

@@ -138,7 +138,7 @@ def test_mistakes_point_at_the_function():
     with pytest.raises(TypeError, match="return nothing"):
         line(observe=lambda state, params, out: 2 * state)
     env = line(out_of_range)
-    with pytest.raises(fastpg.SimulatorError, match=r"step \d+: .*IndexError.*out_of_range\(\) at"):
+    with pytest.raises(fastpg.SimulatorError, match=r"step \d+: .*IndexError.* in `pick = "):
         fastpg.evaluate(env, random_policy(env), seed=0)
 
 

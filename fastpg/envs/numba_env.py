@@ -1,7 +1,7 @@
 """Simulators written as a few Python functions, which Numba compiles."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import Space
@@ -11,7 +11,16 @@ from fastpg.envs.simulator import Instances, SimulatorError
 from fastpg.layouts import Functions
 from fastpg.runtime.arrays import Array, as_array, finite_array
 from fastpg.runtime.checks import whole_number
-from fastpg.runtime.user_code import check_function, compile_around, described, plain
+from fastpg.runtime.user_code import (
+    UserCode,
+    check_function,
+    described,
+    described_returning,
+    explained,
+)
+
+if TYPE_CHECKING:
+    from fastpg.kernels.simulators.one_hot import OneHot
 
 MAX_STATE_SIZE = 2**14  # an instance is stepped on the stack
 
@@ -31,6 +40,7 @@ class NumbaEnv(CompiledEnv):
         observe(state, params, out)        by default the observation is the start of the state
         action_mask(state, params, out)    sets invalid actions in `out` to False
 
+    An observation has one number for each discrete part, and `params` is read-only.
     Indices are checked unless `check_bounds` is false. Constant ones cost nothing to check.
     """
 
@@ -64,10 +74,11 @@ class NumbaEnv(CompiledEnv):
             raise ValueError(f"action masks need discrete actions, not {action_space}")
         self.mask_size = self.action_format.options if action_mask else 0
 
-        seen = whole_number(
+        flat = whole_number(
             "the observation's size", self.observation_format.size, most=MAX_STATE_SIZE
         )
-        size = seen if state_size is None else state_size
+        seen = one_hot.size if (one_hot := self._one_hot()) else flat
+        size = flat if state_size is None else state_size
         size = whole_number("state_size", size, least=1 if observe else seen, most=MAX_STATE_SIZE)
         self._params = finite_array("params", np.ravel(as_array("params", params)))
         self._sizes, self._check_bounds = self.sizes(size, self._params.size), bool(check_bounds)
@@ -89,48 +100,52 @@ class NumbaEnv(CompiledEnv):
     def open(self, count: int) -> Instances:
         return _NumbaInstances(self, self._functions, count)
 
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        before = self.state.copy()
+        try:
+            return super().step(action)
+        except SimulatorError:
+            self.state[:] = before  # so that the state from which it failed can be inspected
+            raise
+
+    def _one_hot(self) -> "OneHot | None":
+        from fastpg.kernels.simulators.one_hot import OneHot
+
+        return OneHot(self.observation_space) if self.observation_format.structured else None
+
     def _compile(self) -> Functions:
         from fastpg.kernels.simulators.blocks import block_function
 
+        code = UserCode(check_bounds=self._check_bounds)
         example, addresses = self.blank_block(self._params, np.zeros(0)), []
-        views = self.own["observe"], self.own["action_mask"]
         for role in ("reset", "step"):
+            own = self.own[role], self.own["observe"], self.own["action_mask"]
+            transition, observe, action_mask = (each and code.strict(each) for each in own)
             block = block_function(
-                self._sizes, self.own[role], role == "step", *views, check_bounds=self._check_bounds
+                self._sizes, transition, role == "step", observe, action_mask, self._one_hot()
             )
-            addresses.append(
-                compile_around(block, (example,), [f for f in (self.own[role], *views) if f])
-            )
+            addresses.append(code.compile(block, (example,), [each for each in own if each]))
         return Functions(addresses[0], addresses[1], self._params, self._sizes.state)
 
 
 class _NumbaInstances(Instances):
     def __init__(self, env: NumbaEnv, functions: Functions, count: int) -> None:
         super().__init__(functions, count)
-        self._env = env
+        self._own = env.own
 
     def failure(self, instance: int, action: Array) -> BaseException:
-        """Compiled code cannot say what it raised, so run the same functions in Python to see."""
-        env = self._env
-        own = {role: plain(function) for role, function in env.own.items() if function}
-        taken = action.astype(np.float64 if action.dtype.kind == "f" else np.int64)
-        taken = taken if env.action_format.shape or not env.action_format.discrete else taken[0]
-        for seed, first in np.ndindex(100, 2):
-            state, rng = self.states[instance] * first, np.random.default_rng(seed)
-            calls: dict[str, Any] = (
-                {"step": (state, taken, env.params, rng)}
-                if first
-                else {"reset": (state, env.params, rng)}
-            )
-            calls["observe"] = (state, env.params, np.zeros(env.observation_format.size))
-            calls["action_mask"] = (state, env.params, np.ones(env.mask_size, np.bool_))
-            for role in [role for role in calls if role in own]:
-                try:
-                    with np.errstate(all="ignore"):
-                        own[role](*calls[role])
-                except Exception as cause:
-                    error = SimulatorError(f"{described(own[role])} raised {cause!r}")
-                    error.__cause__ = cause
-                    return error
-        places = " or ".join(map(described, own.values()))
-        return SimulatorError(f"an exception, such as a helper's IndexError, came from {places}")
+        first_word = self.states[instance, :1]
+        message, cause = explained(first_word.view(np.int64).item(), self._suspect)
+        first_word[:] = 0
+        error = SimulatorError(message)
+        error.__cause__ = cause
+        return error
+
+    def _suspect(self, cause: Exception) -> str:
+        """The function whose result was refused."""
+        from fastpg.kernels.simulators.one_hot import NotInSpace
+
+        if not isinstance(cause, NotInSpace):
+            return described_returning(self._own["step"])
+        roles = ["observe"] if self._own["observe"] else ["reset", "step"]
+        return " or ".join(described(self._own[role]) for role in roles)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numba import carray
 
-from fastpg.kernels.own_functions import nothing, with_checked_indices
+from fastpg.kernels.own_functions import nothing, read_only
+from fastpg.kernels.strict.faults import attempt
 from fastpg.kernels.workspace import padded
 from fastpg.layouts import BLOCK, Network, Workspace
 from fastpg.simd.inlining import jit
@@ -14,9 +15,19 @@ from fastpg.simd.native import copy, stack_array
 from fastpg.simd.values import Pointer
 
 
-def law_passes(mean: Any, inputs: int, size: int, outputs: int) -> dict[str, Callable[..., int]]:
-    """The law always computes in float64, with its indices checked. If it raises, it gives NaN."""
-    law = with_checked_indices(mean)
+def law_passes(law: Any, inputs: int, size: int, outputs: int) -> dict[str, Callable[..., int]]:
+    """The jitted law always computes in float64. Where it raises it gives NaN; `fault` says why."""
+
+    @jit
+    def call(observation: Pointer, params: Pointer, out: Pointer) -> None:
+        result = carray(out, outputs)
+        result.fill(0)
+        nothing(
+            law(read_only(carray(observation, inputs)), read_only(carray(params, size)), result)
+        )
+
+    def fault(observation: Pointer, params: Pointer, out: Pointer) -> Any:
+        return attempt(call, (observation, params, out))
 
     @jit
     def apply(model: Network, seen: Pointer, nudged: int, nudge: float, out: Pointer) -> None:
@@ -26,12 +37,8 @@ def law_passes(mean: Any, inputs: int, size: int, outputs: int) -> dict[str, Cal
         for index in range(size):
             params[index] = model.params[index]
         params[nudged] += nudge
-        result = carray(out, outputs)
-        result.fill(0)
-        try:
-            nothing(law(carray(observation, inputs), carray(params, size), result))
-        except Exception:
-            result.fill(np.nan)
+        if attempt(call, (observation, params, out)):
+            carray(out, outputs).fill(np.nan)
 
     @jit
     def differentiate(model: Network, seen: Pointer, index: int, slopes: Pointer) -> None:
@@ -78,4 +85,4 @@ def law_passes(mean: Any, inputs: int, size: int, outputs: int) -> dict[str, Cal
                     work.delta[unit * BLOCK + sample] += slopes[unit] * direction[index]
         return 0
 
-    return {"forward": forward, "backward": backward, "tangent": tangent}
+    return {"forward": forward, "backward": backward, "tangent": tangent, "fault": fault}

@@ -1,57 +1,56 @@
-"""Calling users' functions from kernels, with the mistakes that would pass silently refused."""
+"""What kernels pass to users' functions, and what they accept back."""
 
-import types
 from typing import Any
 
-import numba
+from numba import types
 from numba.core.errors import TypingError
-from numba.extending import is_jitted
+from numba.extending import intrinsic
 
-from fastpg.simd.inlining import by_types, jit
-
-
-def with_checked_indices(function: Any, done: dict[Any, Any] | None = None) -> Any:
-    """A compiled copy that checks its indices, as do its copies of the jitted helpers it names."""
-    done, source = {} if done is None else done, getattr(function, "py_func", function)
-    if source not in done:
-        names = dict(source.__globals__)
-        cells = tuple(types.CellType(cell.cell_contents) for cell in source.__closure__ or ())
-        copy = types.FunctionType(
-            source.__code__, names, source.__name__, source.__defaults__, cells
-        )
-        copy.__qualname__ = source.__qualname__
-        done[source] = jit(copy, boundscheck=True, forceinline=True)
-        for name in source.__code__.co_names:
-            if is_jitted(names.get(name)):
-                names[name] = with_checked_indices(names[name], done)
-        for cell in cells:
-            if is_jitted(cell.cell_contents):
-                cell.cell_contents = with_checked_indices(cell.cell_contents, done)
-    return done[source]
-
-
-def _insisting(complaint: Any) -> Any:
-    def choose(kind: Any) -> Any:
-        if problem := complaint(kind):
-            raise TypingError(f"{MISTAKE}{problem}")
-        return lambda result: result
-
-    return by_types(choose)
-
-
-def _outcome_problem(kind: Any) -> str | None:
-    is_pair = isinstance(kind, numba.types.BaseTuple) and len(kind) == 2
-    if is_pair and not (
-        isinstance(kind[0], numba.types.Boolean) and isinstance(kind[1], numba.types.Float)
-    ):
-        return None
-    return f"step must return (reward, terminated), not {kind}"
-
+from fastpg.simd.inlining import by_types
 
 MISTAKE = "Wrong result: "
-nothing = _insisting(
-    lambda kind: (
-        kind != numba.none and f"fill the array that you are given and return nothing, not {kind}"
-    )
-)
-outcome = _insisting(_outcome_problem)
+
+
+class WrongResult(ValueError):
+    """A step's result has the right types, but the wrong size."""
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def read_only(typing_context: Any, array: Any) -> Any:
+    """The same array, as a type that Numba will not write to. It must not own its memory."""
+    return array.copy(readonly=True)(array), lambda context, builder, signature, values: values[0]
+
+
+@by_types
+def nothing(kind: Any) -> Any:
+    if kind != types.none:
+        raise TypingError(
+            f"{MISTAKE}fill the array that you are given and return nothing, not {kind}"
+        )
+    return lambda result: None
+
+
+@by_types
+def outcome(kind: Any) -> Any:
+    """A step's result, as two numbers."""
+    parts = [_element(part) for part in kind] if isinstance(kind, types.BaseTuple) else []
+    are_numbers = all(isinstance(p, types.Boolean | types.Integer | types.Float) for p in parts)
+    is_pair = len(parts) == 2 and are_numbers
+    if not is_pair or (isinstance(kind[0], types.Boolean) and isinstance(kind[1], types.Float)):
+        raise TypingError(f"{MISTAKE}step must return (reward, terminated), not {kind}")
+    return lambda result: (_number(result[0]), _number(result[1]) != 0)
+
+
+def _element(kind: Any) -> Any:
+    kind = kind.type if isinstance(kind, types.Optional) else kind
+    return kind.dtype if isinstance(kind, types.Array) else kind
+
+
+@by_types
+def _number(kind: Any) -> Any:
+    def only_element(array: Any) -> Any:
+        if array.size != 1:
+            raise WrongResult("the reward and the flag must be one number each, not longer arrays")
+        return array.item() * 1.0
+
+    return only_element if isinstance(kind, types.Array) else lambda number: number * 1.0

@@ -40,9 +40,22 @@ def _exponential(rng: Any, scale: Any, _: Any) -> Any:
     return -log(1 - _random(rng)) * scale
 
 
+@functools.partial(jit, forceinline=True)
+def _is_negative(number: float) -> bool:
+    """As NumPy judges a parameter: -0.0 is, and NaN is not."""
+    return (math.copysign(1.0, number) < 0) & (number == number)
+
+
+@functools.partial(jit, forceinline=True)
+def _whole(bound: float) -> Any:
+    if not -(2.0**63) <= bound <= 2.0**63:
+        raise ValueError("integers needs bounds that fit in 64 bits")
+    return np.int64(bound)
+
+
 @jit
 def _integer(rng: Any, low: int, high: int) -> Any:
-    if not 0 < high - low <= 2**40:
+    if not (low < high and 0 < high - low <= 2**40):  # the difference can wrap around
         raise ValueError("integers needs low < high, at most 2**40 apart")
     return low + np.int64(_random(rng) * (high - low))
 
@@ -71,8 +84,8 @@ def _poisson(rng: Any, lam: float, _: Any) -> Any:
 @jit
 def _gamma(rng: Any, shape: float, scale: float) -> Any:
     """By Marsaglia and Tsang's method (2000)."""
-    if not (0 <= shape < math.inf and scale >= 0):
-        raise ValueError("shape and scale must be finite and not negative")
+    if _is_negative(shape) or _is_negative(scale) or not shape < math.inf:
+        raise ValueError("shape must be finite, and neither it nor scale negative")
     boost = 1.0 if shape >= 1 else _random(rng) ** (1 / shape)
     d = shape + (shape < 1) - 1 / 3
     while True:
@@ -117,14 +130,18 @@ def random(rng: Any, size: Any = None) -> Any:
 
 @_method
 def uniform(rng: Any, low: float = 0.0, high: float = 1.0, size: Any = None) -> Any:
+    if not math.isfinite(high - low):
+        raise OverflowError("uniform needs a finite range")
+    if high < low:
+        raise ValueError("uniform needs low <= high")
     return _uniforms(rng, low, high, size)
 
 
 @_method
 def integers(rng: Any, low: int, high: Any = None, size: Any = None, endpoint: bool = False) -> Any:
     if high is None:
-        return _integers(rng, 0, np.int64(low) + endpoint, size)
-    return _integers(rng, np.int64(low), np.int64(high) + endpoint, size)
+        return _integers(rng, 0, _whole(low) + endpoint, size)
+    return _integers(rng, _whole(low), _whole(high) + endpoint, size)
 
 
 @_method
@@ -134,11 +151,15 @@ def standard_normal(rng: Any, size: Any = None) -> Any:
 
 @_method
 def normal(rng: Any, loc: float = 0.0, scale: float = 1.0, size: Any = None) -> Any:
+    if _is_negative(scale):
+        raise ValueError("scale must not be negative")
     return _normals(rng, loc, scale, size)
 
 
 @_method
 def exponential(rng: Any, scale: float = 1.0, size: Any = None) -> Any:
+    if _is_negative(scale):
+        raise ValueError("scale must not be negative")
     return _exponentials(rng, scale, 0.0, size)
 
 

@@ -32,7 +32,7 @@ row_times, quadratic = jit(_row_times, forceinline=True), jit(_quadratic, forcei
 
 def reset(state: Any, params: Any, rng: Any) -> None:
     for index in range(state.size - 1):
-        state[index] = rng.normal(0.0, params[1])
+        state[index] = 0.0 + params[1] * rng.standard_normal()  # never -0.0
 
 
 def step(state: Any, action: Any, params: Any, rng: Any) -> tuple[float, bool]:
@@ -48,7 +48,7 @@ def step(state: Any, action: Any, params: Any, rng: Any) -> tuple[float, bool]:
     for row in range(n):
         moved[row] = row_times(params, a, row, state, n) + row_times(params, b, row, action, m)
     for row in range(n):
-        state[row] = rng.normal(moved[row], params[2])
+        state[row] = moved[row] + params[2] * rng.standard_normal()
     state[n] += 1
     finished = state[n] >= params[0]
     return params[3] - cost - (quadratic(params, p, state, n) if finished else 0.0), finished
