@@ -7,12 +7,13 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 
 from fastpg.envs._native import ABI_VERSION, api_capsule
 from fastpg.layouts import HOSTED_ESTIMATORS, Acting, HostSeries
+from fastpg.layouts.estimators import ESTIMATORS, FLAG_ARRAYS
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.cache import kernel
 
@@ -25,14 +26,23 @@ def get_include() -> str:
 def _functions() -> dict[str, tuple[str, tuple[Any, ...], tuple[object]]]:
     """In the header's order: each one's kernel, its constants, and an example of its argument."""
     double, single, byte, word = (np.zeros(0, dtype) for dtype in "dfBq")
-    numbers = (0.0, 0.0, 0, 0.0, 0.0, 0.0)
-    series = HostSeries._make((0, 0, *[double] * 6, *[byte] * 3, *numbers, *[double] * 3))
-    acting = Acting(word, 0, single, byte, word, single, single, single, single)
+    series = _example(HostSeries, double, **dict.fromkeys(FLAG_ARRAYS, byte))
+    acting = _example(Acting, single, data=word, masks=byte, stream=word)
     return {
-        **{name: ("hosted.estimators.estimator", (name,), (series,)) for name in HOSTED_ESTIMATORS},
+        **{
+            name: ("hosted.estimators.for_c", (ESTIMATORS[name],), (series,))
+            for name in HOSTED_ESTIMATORS
+        },
         "open_policy": ("hosted.policies.open_policy", (), (word,)),
         "act": ("hosted.policies.act", (), (acting,)),
     }
+
+
+def _example(record: Any, usual_array: Array, **other_arrays: Array) -> object:
+    """A record whose fields have the types of the header's struct."""
+    numbers = {int: 0, float: 0.0}
+    fields = {name: numbers.get(kind, usual_array) for name, kind in get_type_hints(record).items()}
+    return record(**fields | other_arrays)
 
 
 @functools.cache

@@ -143,3 +143,12 @@ def test_importing_and_calling_load_no_heavy_library(run_python):
 @pytest.mark.parametrize("size", [1e-200, 1e200])
 def test_advantages_of_any_size_normalise(size):
     np.testing.assert_allclose(fastpg.normalize_advantages([size, 3 * size]), [-1, 1])
+
+
+def test_out_may_interleave_but_not_overlap_itself():
+    strided = np.lib.stride_tricks.as_strided
+    woven, folded = (strided(np.zeros(20), (3, 2), steps) for steps in ((16, 24), (8, 8)))
+    fastpg.discounted_returns(np.ones((3, 2)), gamma=1, out=woven)
+    assert woven.tolist() == [[3, 3], [2, 2], [1, 1]]
+    with pytest.raises(ValueError, match="overlaps itself"):
+        fastpg.discounted_returns(np.ones((3, 2)), gamma=1, out=folded)

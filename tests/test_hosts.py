@@ -164,3 +164,37 @@ def test_bad_input_to_the_kernels():
     assert (open_policy(described.ctypes.data), *described[2:5]) == (0, 1, 1, 4)
     data[30] ^= 1
     assert open_policy(described.ctypes.data) == 256
+
+
+def test_no_damaged_policy_runs():
+    data, rows = random_policy("FrozenLake-v1").export(), np.float32([[3]])
+    for word in range(len(data)):
+        damaged = data.copy()
+        damaged[word] ^= 1 << word % 63
+        with pytest.raises(ValueError, match="damaged"):
+            kernels.act(damaged, rows, None)
+        with pytest.raises(ValueError, match="damaged"):
+            kernels.sample(damaged, rows, np.array([7]), None)
+
+
+@pytest.mark.parametrize(("name", "count", "options"), ESTIMATORS.values(), ids=ESTIMATORS)
+def test_entry_points_accept_the_same_arguments(name, count, options):
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        arrays, keywords = problem(rng, (rng.choice([0, 1, 9]), rng.choice([0, 1, 3])), count)
+        keywords = {key: value for key, value in (keywords | options).items() if key != "axis"}
+        spoilt = rng.choice(["gamma", *options])
+        keywords[spoilt] = [0.0, 1.0, 2.7, -1.0, np.nan, np.inf, True][rng.integers(7)]
+        results = []
+        for module in (fastpg, kernels):
+            try:
+                results.append(getattr(module, name)(*arrays, **keywords))
+            except ValueError:
+                results.append(None)
+        if spoilt != "n" and keywords[spoilt] is not True:  # which C's types rule out
+            status, out = call_in_c(name, arrays, keywords)
+            results.append(None if status else out)
+        assert len({result is None for result in results}) == 1, (spoilt, keywords[spoilt])
+        if results[0] is not None:
+            for result in results[1:]:
+                np.testing.assert_allclose(result, results[0], atol=1e-12)

@@ -79,8 +79,9 @@ def test_weights_thousands_of_logs_apart(method):
         rewards, ratios, gamma=1, method=method, confidence=0.8, seed=0
     )
     assert result.value == pytest.approx(20_000, rel=1e-4)
-    # A third of the resamples miss the best episode, and 8% miss the best two.
-    assert result.interval == pytest.approx((16_000, 20_000), rel=1e-3)
+    # One episode has all the weight, so the interval reaches far below what resampling finds.
+    assert result.interval[0] < 0.5 * result.value
+    assert result.interval[1] >= result.value
     assert (result.ess, result.max_weight_share) == (1, 1)
     assert "only 1.0 episodes" in result.warning
     with pytest.raises(ValueError, match="overflow; use the self-normalised 'wis'"):
@@ -126,3 +127,37 @@ def test_bad_input(change, message):
 def test_negligible_weights_are_flagged():
     result = fastpg.off_policy_value(np.ones((3, 40)), np.full((3, 40), -300), gamma=1, method="is")
     assert "should average 1" in result.warning
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_rows_in_any_order(method):
+    rng = np.random.default_rng(0)
+    data, options = logged_episodes(rng, 40), {"gamma": GAMMA, "method": method, "seed": 0}
+    order, (steps, episodes) = rng.permutation(200), np.indices((HORIZON, 40))
+    columns = data | {"episode_ids": (100 + episodes).astype(str), "times": steps.astype("M8[s]")}
+    rows = {name: array.ravel()[order] for name, array in columns.items()}
+    assert fastpg.off_policy_value(**rows, **options) == fastpg.off_policy_value(**data, **options)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ({"episode_ids": [7, 7], "times": [3, 3]}, "episode 7 has two rows at time 3"),
+        ({"episode_ids": [1, "1"]}, "mixes kinds"),
+        ({"episode_ids": [1, np.nan]}, "missing"),
+        ({"episode_ids": [1, 1], "times": ["9", "10"]}, "numbers or timestamps"),
+        ({"times": [0, 1]}, "needs episode_ids"),
+    ],
+)
+def test_ambiguous_rows(rows, message):
+    with pytest.raises(ValueError, match=message):
+        fastpg.off_policy_value([1, 2], [0, 0], gamma=1, **rows)
+
+
+@pytest.mark.parametrize("shape", [0.2, 0.9])
+def test_tail_shape(shape):
+    weights = stats.genpareto.rvs(shape, size=(1, 20_000), random_state=0)
+    result = fastpg.off_policy_value(weights, np.log(weights), gamma=1, seed=0)
+    assert (len(result), result.tail_shape) == (5, pytest.approx(shape, abs=0.2))
+    tail_alone = result._replace(ess=100, max_weight_share=0, mean_weight=1)
+    assert (tail_alone.warning is None) == (shape < 0.7)

@@ -84,12 +84,12 @@ const fastpg_simulator *fastpg_get_simulator(void);
 #define FASTPG_BAD_LAM 16
 #define FASTPG_NO_NEXT_VALUE 32 /* a truncated step needs next_values */
 #define FASTPG_NO_LAST_VALUE 64 /* an unfinished last step needs last_value or next_values */
-#define FASTPG_BAD_ARGUMENT 128 /* a missing array, both kinds of value, or a bad size or limit */
+#define FASTPG_BAD_ARGUMENT 128 /* missing or overlapping arrays, both kinds of value, a bad size or limit */
 #define FASTPG_BAD_POLICY 256   /* the data are damaged, or from another version */
 #define FASTPG_NO_ACTION 512    /* a bad observation, or a mask that allows nothing */
 
 /* The arguments of the Python functions of the same names. Arrays are [steps][sequences], and
- * outputs must not overlap inputs. Leave as NULL whatever you do not pass. */
+ * an output may overlap no other array. Leave as NULL whatever you do not pass. */
 typedef struct fastpg_series {
     int64_t steps;
     int64_t sequences;
@@ -105,7 +105,7 @@ typedef struct fastpg_series {
     double gamma;
     double lam;
     int64_t n;
-    double rho_max; /* V-trace needs all three to be set, above 0 */
+    double rho_max; /* V-trace reads all three, which are 0 or more; Python's default is 1 */
     double c_max;
     double pg_rho_max;
     double *out;        /* V-trace's targets; [sequences] for trajectory weights */

@@ -1,88 +1,119 @@
-"""What all estimators do with their arguments: check them, lay them out and hand back results."""
+"""The Python entry point of every estimator: check the arguments, sweep, and hand back results."""
 
-from collections.abc import Sequence
+import math
+import sys
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from fastpg.estimators.layout import FLOAT32, FLOAT64, layout_of, result_type
+from fastpg.estimators.layout import FLOAT32, FLOAT64, Layout, layout_of, result_type
+from fastpg.estimators.windows import sweep_windows
 from fastpg.layouts import Series
+from fastpg.layouts.estimators import (
+    BOTH_KINDS_OF_VALUE,
+    ESTIMATORS,
+    FLAG_ARRAYS,
+    NUMBER_ARRAYS,
+    Estimator,
+    Setting,
+    Windows,
+)
 from fastpg.runtime._arrays import need_no_conversion
 from fastpg.runtime.arrays import Array, as_array, as_writable, like
-from fastpg.runtime.checks import fraction
 from fastpg.runtime.memory import allocate
 
-_POSITIONAL = ("rewards", "values", "log_ratios", "q_values")
+_numbers_in, _flags_in = itemgetter(*NUMBER_ARRAYS), itemgetter(*FLAG_ARRAYS)
+_series_fields_in = itemgetter(*Series._fields)
+_ABSENT: dict[str, Any] = Series._field_defaults | {"axis": 0, "out": None}
 
 
-class Call:
-    """`positional` holds the arrays named in _POSITIONAL, as far as the estimator takes them."""
+def estimate(name: str, arguments: dict[str, Any]) -> Any:
+    """Run a row of the table on `arguments`, which are its public function's `locals()`."""
+    row, given = ESTIMATORS[name], _ABSENT | arguments
+    if given["next_values"] is not None and given["last_value"] is not None:
+        raise ValueError(BOTH_KINDS_OF_VALUE)
+    leader, arrays = row.arrays[0], []
+    for each in row.arrays:
+        given[each] = array = as_array(each, given[each])
+        arrays.append(array)
+    layout, dtype = layout_of(leader, arrays[0], given["axis"]), result_type(*arrays)
+    targets = None if given["out"] is None else _targets(row, layout, given)
 
-    __slots__ = ("_first", "_outs", "_targets", "layout", "series")
+    if not need_no_conversion(layout.shape, _numbers_in(given), _flags_in(given)):
+        for each in NUMBER_ARRAYS:
+            given[each] = layout.numbers(each, given[each])
+        for each in FLAG_ARRAYS:
+            given[each] = layout.flags(each, given[each])
+    for setting in row.settings:
+        value = given[setting.name]
+        if type(value) is not float or not setting.allows(value, np.floor):
+            given[setting.name] = _checked_setting(setting, value, layout)
+    given["last_value"] = layout.per_sequence("last_value", given["last_value"])
 
-    def __init__(
-        self,
-        positional: tuple[Any, ...],
-        gamma: Any,
-        lam: Any,
-        terminated: Any,
-        truncated: Any,
-        next_values: Any,
-        last_value: Any,
-        mask: Any,
-        axis: int,
-        outs: tuple[Any, ...],
-        options: tuple[float, ...] = (),
-    ) -> None:
-        if next_values is not None and last_value is not None:
-            raise ValueError("give next_values or last_value, not both")
-        arrays = tuple(map(as_array, _POSITIONAL, positional))
-        self.layout = layout = layout_of("rewards", arrays[0], axis)
-        self._first, self._outs, self._targets = positional[0], outs, []
-        dtype, outputs = result_type(*arrays), []
-        for out in outs:
-            if out is not None:
-                inputs = (*arrays, gamma, lam, terminated, truncated, next_values, last_value, mask)
-                self._targets.append(self._checked_target(out, inputs))
-            if out is not None and self._targets[-1].flags.c_contiguous:
-                outputs.append(self._targets[-1])
-            else:
-                outputs.append(allocate(layout.stored_shape, dtype))
+    outputs: tuple[Array, ...] = ()
+    for index in range(len(row.outputs)):
+        if targets and targets[index].flags.c_contiguous:
+            outputs += (targets[index],)
+        else:
+            outputs += (allocate(layout.stored_shape, dtype),)
+    given["outputs"] = outputs
+    _sweep(row, layout, given)
 
-        numbers = arrays + (None,) * (4 - len(arrays)) + (next_values,)
-        flags: tuple[Any, ...] = (terminated, truncated, mask)
-        if not need_no_conversion(layout.shape, numbers, flags):
-            numbers = tuple(map(layout.numbers, (*_POSITIONAL, "next_values"), numbers))
-            flags = tuple(map(layout.flags, ("terminated", "truncated", "mask"), flags))
-        if type(gamma) is not float or not 0 <= gamma <= 1:
-            gamma = self._fractions("gamma", gamma)
-        if type(lam) is not float or not 0 <= lam <= 1:
-            lam = self._fractions("lam", lam)
-        last_value = layout.per_sequence("last_value", last_value)
-        rest = (gamma, lam, last_value, None, None, None, options, tuple(outputs), None)
-        self.series = Series._make(numbers + flags + rest)
+    if targets:
+        for target, output in zip(targets, outputs, strict=True):
+            if target is not output:
+                target[...] = output
+        return row.record._make(given["out"]) if row.record else given["out"]
+    if layout.order is not None or type(arguments[leader]) is not np.ndarray:
+        outputs = tuple([like(arguments[leader], layout.restored(output)) for output in outputs])
+    return row.record._make(outputs) if row.record else outputs[0]
 
-    def run(self, recurrence: str, *constants: Any) -> Sequence[Any]:
-        self.layout.sweep(recurrence, self.series, *constants)
-        outputs = self.series.outputs
-        if self._targets:
-            for target, output in zip(self._targets, outputs, strict=True):
-                if target is not output:
-                    target[...] = output
-            return self._outs
-        if self.layout.order is None and type(self._first) is np.ndarray:
-            return outputs
-        return [like(self._first, self.layout.restored(output)) for output in outputs]
 
-    def _fractions(self, name: str, value: Any) -> Array | float | None:
-        array = as_array(name, value)
-        return self.layout.numbers(name, array) if array.ndim else fraction(name, array)
+def _checked_setting(setting: Setting, value: Any, layout: Layout) -> Array | float | None:
+    """`value` as a float, or as an array laid out for the sweep if the setting may be one."""
+    if type(value) is int:
+        number = float(value) if abs(value) <= sys.float_info.max else math.nan
+    else:
+        array = as_array(setting.name, value)
+        if array.ndim and setting.per_step:
+            return layout.numbers(setting.name, array)
+        if array.ndim or array.dtype == np.bool_:
+            raise ValueError(f"{setting.name} must be a number, not {value!r}")
+        number = float(array)
+    if not setting.allows(number, np.floor):
+        raise ValueError(f"{setting.complaint}, not {value}")
+    return number
 
-    def _checked_target(self, out: Any, inputs: tuple[Any, ...]) -> Array:
-        target = self.layout.stored("out", as_writable("out", out))
+
+def _sweep(row: Estimator, layout: Layout, given: dict[str, Any]) -> None:
+    recurrence = row.recurrence
+    if isinstance(recurrence, Windows):
+        series = Series._make(_series_fields_in(given))
+        sweep_windows(recurrence, layout, series, int(given["n"]), *row.constants)
+        return
+    if recurrence.options:
+        given["options"] = tuple([given[option] for option in recurrence.options])
+    layout.sweep(recurrence, Series._make(_series_fields_in(given)), *row.constants)
+
+
+def _targets(row: Estimator, layout: Layout, given: dict[str, Any]) -> list[Array]:
+    """Views of `out` with their axes in memory order."""
+    outs = given["out"] if row.record else (given["out"],)
+    if not hasattr(outs, "__len__") or len(outs) != len(row.outputs):
+        raise ValueError(f"out must hold an array for each of {' and '.join(row.record._fields)}")
+    names = (*row.arrays, *row.optional_arrays, *(setting.name for setting in row.settings))
+    inputs = [
+        as_array(name, given[name])
+        for name in names
+        if not isinstance(given[name], float | int | None)
+    ]
+    targets: list[Array] = []
+    for out in outs:
+        target = layout.stored("out", as_writable("out", out))
         if target.dtype not in (FLOAT32, FLOAT64):
             raise ValueError(f"out must be float32 or float64, not {target.dtype}")
-        for other in (*inputs, *self._targets):
-            if hasattr(other, "shape") and np.shares_memory(target, as_array("input", other)):
-                raise ValueError("out overlaps an input or the other output")
-        return target
+        if any(np.shares_memory(target, other) for other in inputs + targets):
+            raise ValueError("out overlaps an input or the other output")
+        targets.append(target)
+    return targets

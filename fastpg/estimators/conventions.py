@@ -1,19 +1,39 @@
 """From other libraries' records of episode boundaries to the estimators' keywords."""
 
+# mypy: disable-error-code="no-any-return"
 from typing import Any
 
 import numpy as np
 
 from fastpg.estimators.layout import layout_of, result_type
-from fastpg.runtime.arrays import Array, as_array, like
+from fastpg.runtime.arrays import Array, ArrayLike, Kind, Leading, as_array, like
 
 
-def from_episode_starts(episode_starts: Any, next_start: Any, *, axis: int = 0) -> Any:
+def from_episode_starts(
+    episode_starts: Leading[Kind], next_start: ArrayLike | float, *, axis: int = 0
+) -> Kind:
     """Flags on the step that ended an episode, from flags on the step that starts the next.
 
-    `episode_starts` is CleanRL's `dones` and Stable-Baselines3's `episode_starts`. `next_start`
-    is the flag after the last step: CleanRL's `next_done`. Such flags do not tell a time limit
-    from a termination.
+    Such flags do not tell a time limit from a termination.
+
+    Parameters
+    ----------
+    episode_starts : array of 0 and 1
+        CleanRL's `dones`, or Stable-Baselines3's `episode_starts`.
+    next_start : bool or array
+        The flag after the last step, shaped without the time axis: CleanRL's `next_done`.
+    axis : int
+        The time axis.
+
+    Returns
+    -------
+    array
+        Booleans, of the shape and kind of `episode_starts`.
+
+    Examples
+    --------
+    >>> from_episode_starts([1, 0, 1], False)
+    array([False,  True, False])
     """
     starts = _flags("episode_starts", episode_starts)
     after = _flags("next_start", next_start)
@@ -21,19 +41,36 @@ def from_episode_starts(episode_starts: Any, next_start: Any, *, axis: int = 0) 
 
 
 def next_step_autoreset(
-    values: Any,
-    terminated: Any,
-    truncated: Any,
+    values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
     *,
-    last_value: Any,
-    ended_before: Any,
+    last_value: ArrayLike | float,
+    ended_before: ArrayLike | float,
     axis: int = 0,
 ) -> dict[str, Any]:
     """Estimator keywords for Gymnasium's default autoreset mode, and for EnvPool.
 
     There, the step after an episode's end is a filler that acts in the final state. It is masked,
-    and its value is the ended episode's bootstrap. `ended_before` is `terminated | truncated` of
-    the previous rollout's last step, or False after a reset. Use `["mask"]` in your loss too.
+    and its value is the ended episode's bootstrap. Use `["mask"]` in your loss too.
+
+    Parameters
+    ----------
+    values : array
+        The value of each step's observation.
+    terminated, truncated : array of 0 and 1
+        The flags that each step returned, shaped like `values`.
+    last_value : float or array
+        The value of the observation after the last step, shaped without the time axis.
+    ended_before : bool or array
+        `terminated | truncated` of the previous rollout's last step, or False after a reset.
+    axis : int
+        The time axis.
+
+    Returns
+    -------
+    dict
+        `terminated`, `truncated`, `next_values`, `mask` and `axis`, for an estimator's `**`.
     """
     keywords = _keywords(values, terminated, truncated, last_value, axis)
     ended = keywords["terminated"] | keywords["truncated"]
@@ -43,18 +80,34 @@ def next_step_autoreset(
 
 
 def same_step_autoreset(
-    values: Any,
-    terminated: Any,
-    truncated: Any,
+    values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
     *,
-    last_value: Any,
-    final_values: Any,
+    last_value: ArrayLike | float,
+    final_values: ArrayLike,
     axis: int = 0,
 ) -> dict[str, Any]:
     """Estimator keywords for Gymnasium's same-step mode, and for resets that you make yourself.
 
-    `final_values` is shaped like `values` and is read only where a step was truncated. There it
-    holds the value of `info["final_obs"]`, or of the observation from before your reset.
+    Parameters
+    ----------
+    values : array
+        The value of each step's observation.
+    terminated, truncated : array of 0 and 1
+        The flags that each step returned, shaped like `values`.
+    last_value : float or array
+        The value of the observation after the last step, shaped without the time axis.
+    final_values : array
+        Shaped like `values`, and read only where a step was truncated. There it holds the value
+        of `info["final_obs"]`, or of the observation from before your reset.
+    axis : int
+        The time axis.
+
+    Returns
+    -------
+    dict
+        `terminated`, `truncated`, `next_values` and `axis`, for an estimator's `**`.
     """
     keywords = _keywords(values, terminated, truncated, last_value, axis)
     final = _shaped_like(
@@ -65,7 +118,11 @@ def same_step_autoreset(
 
 
 def _keywords(
-    values: Any, terminated: Any, truncated: Any, last_value: Any, axis: int
+    values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    last_value: ArrayLike | float,
+    axis: int,
 ) -> dict[str, Array]:
     array, last = as_array("values", values), as_array("last_value", last_value)
     real = array.astype(result_type(array), copy=False)
@@ -81,7 +138,7 @@ def _shaped_like(values: Array, name: str, array: Array) -> Array:
     return array
 
 
-def _flags(name: str, value: Any) -> Array:
+def _flags(name: str, value: ArrayLike | float) -> Array:
     array = as_array(name, value)
     flags: Array = array != 0
     if array.dtype != np.bool_ and np.count_nonzero(flags) != np.count_nonzero(array == 1):

@@ -1,18 +1,24 @@
 """Arrays of any shape and memory order, as the [slabs, steps, inner] that sweeps work on."""
 
+from __future__ import annotations
+
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastpg import layouts
-from fastpg.layouts import SCAN_WIDTH, WIDEST_CHUNK, Extent, Series
+from fastpg.layouts import SCAN_WIDTH, TOTAL_SLOT, WIDEST_CHUNK, Extent, Series
+from fastpg.layouts.estimators import Recurrence, recurrence
 from fastpg.runtime._arrays import need_no_conversion
 from fastpg.runtime.arrays import Array, as_array
 from fastpg.runtime.cache import kernel
 from fastpg.runtime.checks import whole_number
 from fastpg.runtime.threads import threads_for
+
+if TYPE_CHECKING:
+    from fastpg.kernels.sequences.step import Step
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _FLAG_TYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
@@ -21,7 +27,12 @@ _FEWEST_TRANSPOSED = 12  # sequences, of the 16 that a transposed square holds
 _NARROWEST_CHUNK = 32  # narrower ones would have threads share cache lines
 
 
-def layout_of(name: str, leader: Array, axis: int) -> "Layout":
+@recurrence(slots=0)
+def count_live_steps(step: Step) -> None:
+    step.running_sum(step.live, TOTAL_SLOT)
+
+
+def layout_of(name: str, leader: Array, axis: int) -> Layout:
     strides = None if leader.flags.c_contiguous else leader.strides
     axis = axis if type(axis) is int else whole_number("axis", axis, least=-64)
     return _cached_layout(name, leader.shape, strides, axis)
@@ -96,27 +107,37 @@ class Layout:
         return self.restored(stored).reshape(self.sequence_shape)
 
     def totals(
-        self, name: str, series: Series, *constants: Any, bounds: Array | None = None
+        self,
+        recurrence: Recurrence,
+        series: Series,
+        *constants: object,
+        bounds: Array | None = None,
     ) -> Array:
         """One number per sequence, in memory order."""
         totals = np.zeros(self.slabs * self.inner if bounds is None else len(bounds) - 1)
-        self.sweep(name, series._replace(totals=totals), *constants, bounds=bounds)
+        self.sweep(recurrence, series._replace(totals=totals), *constants, bounds=bounds)
         return totals
 
     def live_counts(self, mask: Array | None) -> Array | float:
-        return float(self.steps) if mask is None else self.totals("live_counts", Series(mask=mask))
+        if mask is None:
+            return float(self.steps)
+        return self.totals(count_live_steps, Series(mask=mask))
 
     def sweep(
-        self, name: str, series: Series, *constants: Any, bounds: Array | None = None
+        self,
+        recurrence: Recurrence,
+        series: Series,
+        *constants: object,
+        bounds: Array | None = None,
     ) -> None:
-        """Apply a recurrence of `kernels.sequences`, to slabs cut at `bounds` if given."""
+        """Apply a recurrence, to slabs cut at `bounds` if given."""
         if not self.size:
             return
         threads = threads_for(self.size * _SECONDS_PER_ELEMENT)
         tasks, extent = self._alone if threads == 1 else self._divide(threads)
         if bounds is not None:
             tasks, extent = 8 * threads - 7, extent._replace(slabs=len(bounds) - 1, bounds=bounds)
-        run = kernel("sequences.sweeps.sweep", name, self._traversal, *constants)
+        run = kernel("sequences.sweeps.sweep", recurrence, self._traversal, *constants)
         if faults := run(tasks, threads, series, extent):
             raise ValueError(next(text for fault, text in layouts.FAULTS.items() if faults & fault))
 

@@ -11,203 +11,338 @@ Index t is one transition, along `axis`. Every function follows one rule at epis
 `gamma` and `lam` are numbers or arrays shaped like `rewards`. Below, d_t = r_t + gamma V'_t - V_t.
 """
 
-from typing import Any
+# mypy: disable-error-code="no-any-return"
+from __future__ import annotations
 
-from fastpg.estimators.call import Call
+from typing import TYPE_CHECKING
+
+from fastpg.estimators.call import estimate
+from fastpg.estimators.windows import WINDOWS
 from fastpg.layouts import VTrace
-from fastpg.runtime.checks import real_number, whole_number
-from fastpg.runtime.memory import allocate
+from fastpg.layouts.estimators import GAMMA, LAM, WINDOW, estimator, ratio_limit, recurrence
+from fastpg.runtime.arrays import ArrayLike, Kind, Leading
 
-_LONGEST_SHORT_WINDOW = 6  # beyond it, the two passes whose time does not depend on n are faster
+if TYPE_CHECKING:
+    from fastpg.kernels.sequences.step import Step
+    from fastpg.simd.lanes import Lanes
 
 
+@recurrence(slots=2)
+def _discounted_returns(step: Step) -> None:
+    earned = step.where(step.stops, step.target, step.reward)
+    step.write(step.accumulate(earned, step.gamma, step.continues))
+
+
+@estimator(_discounted_returns, settings=(GAMMA,))
 def discounted_returns(
-    rewards: Any,
+    rewards: Leading[Kind],
     *,
-    gamma: Any,
-    terminated: Any = None,
-    truncated: Any = None,
-    next_values: Any = None,
-    last_value: Any = None,
-    mask: Any = None,
+    gamma: ArrayLike | float,
+    terminated: ArrayLike | None = None,
+    truncated: ArrayLike | None = None,
+    next_values: ArrayLike | None = None,
+    last_value: ArrayLike | float | None = None,
+    mask: ArrayLike | None = None,
     axis: int = 0,
-    out: Any = None,
-) -> Any:
+    out: Kind | None = None,
+) -> Kind:
     """G_t = r_t + gamma G_{t+1}, with V'_t in place of G_{t+1} where credit stops.
 
     With neither `next_values` nor `last_value`, it sums the observed rewards.
+
+    Parameters
+    ----------
+    rewards : array
+        Each step's reward, in any shape with time on `axis`.
+    gamma : float or array
+        The discount, in [0, 1]: one number, or one for each step.
+    terminated, truncated, next_values, last_value, mask, axis, out
+        As for `gae`.
+
+    Returns
+    -------
+    array
+        Of the shape and kind of `rewards`, or `out` if that was given.
+
+    Examples
+    --------
+    >>> discounted_returns([1, 1, 1], gamma=0.5, terminated=[0, 1, 0])
+    array([1.5, 1. , 1. ])
     """
-    boundaries = terminated, truncated, next_values, last_value, mask, axis
-    return Call((rewards,), gamma, 1.0, *boundaries, (out,)).run("discounted_returns")[0]
+    return estimate("discounted_returns", locals())
 
 
+@estimator(WINDOWS, subtract_values=False, settings=(GAMMA, WINDOW))
 def n_step_returns(
-    rewards: Any,
-    values: Any,
+    rewards: Leading[Kind],
+    values: ArrayLike,
     *,
-    gamma: Any,
+    gamma: ArrayLike | float,
     n: int,
-    terminated: Any = None,
-    truncated: Any = None,
-    next_values: Any = None,
-    last_value: Any = None,
-    mask: Any = None,
+    terminated: ArrayLike | None = None,
+    truncated: ArrayLike | None = None,
+    next_values: ArrayLike | None = None,
+    last_value: ArrayLike | float | None = None,
+    mask: ArrayLike | None = None,
     axis: int = 0,
-    out: Any = None,
-) -> Any:
-    """`n` discounted rewards, or fewer where credit stops, and then the value that follows."""
-    boundaries = terminated, truncated, next_values, last_value, mask, axis
-    return _windows(rewards, values, gamma, n, boundaries, out, subtract_values=False)
+    out: Kind | None = None,
+) -> Kind:
+    """`n` discounted rewards, or fewer where credit stops, and then the value that follows.
+
+    Parameters
+    ----------
+    rewards, values : array
+        Each step's reward, and the value of the state that it started in. One shape.
+    gamma : float or array
+        The discount, in [0, 1]: one number, or one for each step.
+    n : int
+        The most rewards in a window, at least 1.
+    terminated, truncated, next_values, last_value, mask, axis, out
+        As for `gae`.
+
+    Returns
+    -------
+    array
+        Of the shape and kind of `rewards`, or `out` if that was given.
+
+    Examples
+    --------
+    >>> n_step_returns([1, 1, 1], [0, 0, 10], gamma=1, n=2, last_value=20)
+    array([12., 22., 21.])
+    """
+    return estimate("n_step_returns", locals())
 
 
+@estimator(WINDOWS, subtract_values=True, settings=(GAMMA, WINDOW))
 def td_advantages(
-    rewards: Any,
-    values: Any,
+    rewards: Leading[Kind],
+    values: ArrayLike,
     *,
-    gamma: Any,
+    gamma: ArrayLike | float,
     n: int = 1,
-    terminated: Any = None,
-    truncated: Any = None,
-    next_values: Any = None,
-    last_value: Any = None,
-    mask: Any = None,
+    terminated: ArrayLike | None = None,
+    truncated: ArrayLike | None = None,
+    next_values: ArrayLike | None = None,
+    last_value: ArrayLike | float | None = None,
+    mask: ArrayLike | None = None,
     axis: int = 0,
-    out: Any = None,
-) -> Any:
-    """`n_step_returns` minus `values`. With n = 1 these are the TD errors d_t."""
-    boundaries = terminated, truncated, next_values, last_value, mask, axis
-    return _windows(rewards, values, gamma, n, boundaries, out, subtract_values=True)
+    out: Kind | None = None,
+) -> Kind:
+    """`n_step_returns` minus `values`. With n = 1 these are the TD errors d_t.
+
+    Parameters
+    ----------
+    rewards, values : array
+        Each step's reward, and the value of the state that it started in. One shape.
+    gamma : float or array
+        The discount, in [0, 1]: one number, or one for each step.
+    n : int
+        The most rewards in a window, at least 1.
+    terminated, truncated, next_values, last_value, mask, axis, out
+        As for `gae`.
+
+    Returns
+    -------
+    array
+        Of the shape and kind of `rewards`, or `out` if that was given.
+    """
+    return estimate("td_advantages", locals())
 
 
+@recurrence(slots=2)
+def _gae(step: Step, add_values: bool) -> None:
+    advantage = step.accumulate(step.target - step.value, step.gamma * step.lam, step.continues)
+    step.write(advantage + step.value if add_values else advantage)
+
+
+@estimator(_gae, add_values=False, settings=(GAMMA, LAM))
 def gae(
-    rewards: Any,
-    values: Any,
+    rewards: Leading[Kind],
+    values: ArrayLike,
     *,
-    gamma: Any,
-    lam: Any,
-    terminated: Any = None,
-    truncated: Any = None,
-    next_values: Any = None,
-    last_value: Any = None,
-    mask: Any = None,
+    gamma: ArrayLike | float,
+    lam: ArrayLike | float,
+    terminated: ArrayLike | None = None,
+    truncated: ArrayLike | None = None,
+    next_values: ArrayLike | None = None,
+    last_value: ArrayLike | float | None = None,
+    mask: ArrayLike | None = None,
     axis: int = 0,
-    out: Any = None,
-) -> Any:
-    """Generalised advantage estimates: A_t = d_t + gamma lam A_{t+1} (Schulman et al., 2016)."""
-    boundaries = terminated, truncated, next_values, last_value, mask, axis
-    return Call((rewards, values), gamma, lam, *boundaries, (out,)).run("gae", False)[0]
+    out: Kind | None = None,
+) -> Kind:
+    """Generalised advantage estimates: A_t = d_t + gamma lam A_{t+1} (Schulman et al., 2016).
+
+    Parameters
+    ----------
+    rewards, values : array
+        Each step's reward, and the value of the state that it started in. One shape.
+    gamma, lam : float or array
+        The discount and the trace's decay, in [0, 1]: one number, or one for each step.
+    terminated, truncated : array of 0 and 1, optional
+        Whether the episode ended with this step, for good or by a time limit.
+    next_values : array, optional
+        The value of the state that each step reached. Truncated steps need it.
+    last_value : float or array, optional
+        Instead of `next_values`: the value after the last step, shaped without the time axis.
+    mask : array of 0 and 1, optional
+        Steps where it is 0 are passed over, and their result is 0.
+    axis : int
+        The time axis.
+    out : array, optional
+        A float32 or float64 array or CPU tensor to fill, which overlaps no input.
+
+    Returns
+    -------
+    array
+        Of the shape and kind of `rewards`, or `out` if that was given.
+
+    Examples
+    --------
+    >>> gae([1, 1], [2, 2], gamma=1, lam=0.5, last_value=4)
+    array([2.5, 3. ])
+    """
+    return estimate("gae", locals())
 
 
+@estimator(_gae, add_values=True, settings=(GAMMA, LAM))
 def lambda_returns(
-    rewards: Any,
-    values: Any,
+    rewards: Leading[Kind],
+    values: ArrayLike,
     *,
-    gamma: Any,
-    lam: Any,
-    terminated: Any = None,
-    truncated: Any = None,
-    next_values: Any = None,
-    last_value: Any = None,
-    mask: Any = None,
+    gamma: ArrayLike | float,
+    lam: ArrayLike | float,
+    terminated: ArrayLike | None = None,
+    truncated: ArrayLike | None = None,
+    next_values: ArrayLike | None = None,
+    last_value: ArrayLike | float | None = None,
+    mask: ArrayLike | None = None,
     axis: int = 0,
-    out: Any = None,
-) -> Any:
-    """TD(lambda) targets: `gae` plus `values`."""
-    boundaries = terminated, truncated, next_values, last_value, mask, axis
-    return Call((rewards, values), gamma, lam, *boundaries, (out,)).run("gae", True)[0]
+    out: Kind | None = None,
+) -> Kind:
+    """TD(lambda) targets: `gae` plus `values`.
+
+    Parameters
+    ----------
+    rewards, values : array
+        Each step's reward, and the value of the state that it started in. One shape.
+    gamma, lam : float or array
+        The discount and the trace's decay, in [0, 1]: one number, or one for each step.
+    terminated, truncated, next_values, last_value, mask, axis, out
+        As for `gae`.
+
+    Returns
+    -------
+    array
+        Of the shape and kind of `rewards`, or `out` if that was given.
+    """
+    return estimate("lambda_returns", locals())
 
 
+@recurrence(slots=3)
+def _vtrace(step: Step, *, rho_max: Lanes, c_max: Lanes, pg_rho_max: Lanes) -> None:
+    minimum, scaled = step.minimum, step.scaled
+    error = step.target - step.value
+    trace = scaled(step.gamma * step.lam, minimum(step.ratio, c_max))
+    correction = step.accumulate(minimum(step.ratio, rho_max) * error, trace, step.continues)
+    advantage = scaled(step.gamma, step.carried(correction), error, step.continues)
+    step.write(step.value + correction, minimum(step.ratio, pg_rho_max) * advantage)
+
+
+@estimator(_vtrace, settings=(GAMMA, LAM, *map(ratio_limit, _vtrace.options)), record=VTrace)
 def vtrace(
-    rewards: Any,
-    values: Any,
-    log_ratios: Any,
+    rewards: Leading[Kind],
+    values: ArrayLike,
+    log_ratios: ArrayLike,
     *,
-    gamma: Any,
-    lam: Any = 1.0,
+    gamma: ArrayLike | float,
+    lam: ArrayLike | float = 1.0,
     rho_max: float = 1.0,
     c_max: float = 1.0,
     pg_rho_max: float = 1.0,
-    terminated: Any = None,
-    truncated: Any = None,
-    next_values: Any = None,
-    last_value: Any = None,
-    mask: Any = None,
+    terminated: ArrayLike | None = None,
+    truncated: ArrayLike | None = None,
+    next_values: ArrayLike | None = None,
+    last_value: ArrayLike | float | None = None,
+    mask: ArrayLike | None = None,
     axis: int = 0,
-    out: Any = None,
-) -> VTrace:
+    out: tuple[Kind, Kind] | None = None,
+) -> VTrace[Kind]:
     """Off-policy value targets and advantages (Espeholt et al., 2018). With rho = exp(log_ratios):
 
         e_t        = min(rho_max, rho_t) d_t + gamma lam min(c_max, rho_t) e_{t+1}
         targets    = V + e
         advantages = min(pg_rho_max, rho_t) (d_t + gamma e_{t+1})
 
-    `out`, if given, is a pair of arrays.
+    Parameters
+    ----------
+    rewards, values : array
+        Each step's reward, and the value of the state that it started in. One shape.
+    log_ratios : array
+        Each action's log-probability under the target policy, minus that under the behaviour.
+    gamma, lam : float or array
+        The discount and the trace's decay, in [0, 1]: one number, or one for each step.
+    rho_max, c_max, pg_rho_max : float
+        Limits on the ratios, from 0 to infinity.
+    terminated, truncated, next_values, last_value, mask, axis, out
+        As for `gae`, but `out` is a pair of arrays.
+
+    Returns
+    -------
+    VTrace
+        `targets` and `advantages`, each of the shape and kind of `rewards`.
+
+    Examples
+    --------
+    >>> vtrace([1, 1], [2, 2], [0, 0], gamma=1, last_value=4).targets
+    array([6., 5.])
     """
-    if out is not None and (len(out) != 2 or out[0] is None or out[1] is None):
-        raise ValueError("out must be a pair of arrays: the targets and the advantages")
-    names, given = ("rho_max", "c_max", "pg_rho_max"), (rho_max, c_max, pg_rho_max)
-    limits = tuple(map(_ratio_limit, names, given))
-    boundaries = terminated, truncated, next_values, last_value, mask, axis
-    outs = (None, None) if out is None else tuple(out)
-    call = Call((rewards, values, log_ratios), gamma, lam, *boundaries, outs, limits)
-    return VTrace(*call.run("vtrace"))
+    return estimate("vtrace", locals())
 
 
+@recurrence(slots=3)
+def _retrace(step: Step) -> None:
+    weight, decay = step.minimum(step.ratio, 1), step.gamma * step.lam
+    error = step.target - step.read(step.series.q_values)
+    trace = step.scaled(decay, weight)
+    weighted = step.accumulate(weight * error, trace, step.continues)  # c (R - Q)
+    step.write(step.scaled(decay, step.carried(weighted), step.target, step.continues))
+
+
+@estimator(_retrace, settings=(GAMMA, LAM))
 def retrace(
-    rewards: Any,
-    values: Any,
-    q_values: Any,
-    log_ratios: Any,
+    rewards: Leading[Kind],
+    values: ArrayLike,
+    q_values: ArrayLike,
+    log_ratios: ArrayLike,
     *,
-    gamma: Any,
-    lam: Any = 1.0,
-    terminated: Any = None,
-    truncated: Any = None,
-    next_values: Any = None,
-    last_value: Any = None,
-    mask: Any = None,
+    gamma: ArrayLike | float,
+    lam: ArrayLike | float = 1.0,
+    terminated: ArrayLike | None = None,
+    truncated: ArrayLike | None = None,
+    next_values: ArrayLike | None = None,
+    last_value: ArrayLike | float | None = None,
+    mask: ArrayLike | None = None,
     axis: int = 0,
-    out: Any = None,
-) -> Any:
-    """Off-policy targets for `q_values` (Munos et al., 2016). V is the target policy's mean Q.
+    out: Kind | None = None,
+) -> Kind:
+    """Off-policy targets for `q_values` (Munos et al., 2016).
 
-    R_t = r_t + gamma V'_t + gamma lam min(1, rho_{t+1}) (R_{t+1} - Q_{t+1})
+        R_t = r_t + gamma V'_t + gamma lam min(1, rho_{t+1}) (R_{t+1} - Q_{t+1})
+
+    Parameters
+    ----------
+    rewards, values, q_values : array
+        Each step's reward, the target policy's mean Q in its state, and the Q of its action.
+    log_ratios : array
+        Each action's log-probability under the target policy, minus that under the behaviour.
+    gamma, lam : float or array
+        The discount and the trace's decay, in [0, 1]: one number, or one for each step.
+    terminated, truncated, next_values, last_value, mask, axis, out
+        As for `gae`.
+
+    Returns
+    -------
+    array
+        Of the shape and kind of `rewards`, or `out` if that was given.
     """
-    boundaries = terminated, truncated, next_values, last_value, mask, axis
-    call = Call((rewards, values, log_ratios, q_values), gamma, lam, *boundaries, (out,))
-    return call.run("retrace")[0]
-
-
-def _ratio_limit(name: str, value: Any) -> float:
-    limit = value if type(value) is float else real_number(name, value)
-    if not limit >= 0:
-        raise ValueError(f"{name} must be 0 or more, not {limit}")
-    return limit
-
-
-def _windows(
-    rewards: Any,
-    values: Any,
-    gamma: Any,
-    n: int,
-    boundaries: tuple[Any, Any, Any, Any, Any, int],
-    out: Any,
-    subtract_values: bool,
-) -> Any:
-    n = whole_number("n", n, most=2**1023)
-    call = Call((rewards, values), gamma, 1.0, *boundaries, (out,))
-    layout, series = call.layout, call.series
-    if n <= _LONGEST_SHORT_WINDOW:
-        return call.run("short_windows", n, subtract_values)[0]
-
-    n = min(n, layout.steps)
-    series = series._replace(counts=layout.live_counts(series.mask), options=(float(n),))
-    tails = allocate((layout.size + n * layout.inner + 1,), series.outputs[0].dtype)
-    ahead = tails[n * layout.inner :]
-    if series.mask is None:
-        writing, call.series = series._replace(outputs=(tails,)), series._replace(tails=ahead)
-    else:
-        writing = series._replace(outputs=(), closed_up=tails)
-        call.series = series._replace(closed_up=ahead)
-    layout.sweep("window_tails", writing._replace(last_value=None))
-    return call.run("long_windows", subtract_values)[0]
+    return estimate("retrace", locals())

@@ -1,19 +1,63 @@
 """Normalising advantages."""
 
-from typing import Any
+# mypy: disable-error-code="no-any-return"
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastpg.estimators.layout import layout_of, result_type
-from fastpg.layouts import Series
-from fastpg.runtime.arrays import as_array, like
+from fastpg.layouts import COUNT_SLOT, LAST_VALUE_SLOT, TOTAL_SLOT, Series
+from fastpg.layouts.estimators import recurrence
+from fastpg.runtime.arrays import Array, ArrayLike, Kind, Leading, as_array, like
 from fastpg.runtime.memory import allocate
 
+if TYPE_CHECKING:
+    from fastpg.kernels.sequences.step import Step
+    from fastpg.simd.lanes import Lanes
 
-def normalize_advantages(advantages: Any, *, mask: Any = None, axis: int | None = None) -> Any:
+
+def _deviation(step: Step) -> Lanes:
+    """From a centre and times a scale, which ride in the slots of `last_value` and `counts`."""
+    return (step.value - step.running_sum(0, LAST_VALUE_SLOT)) * step.running_sum(0, COUNT_SLOT)
+
+
+@recurrence(slots=0)
+def _deviation_sums(step: Step, kind: str) -> None:
+    deviation = step.where(step.counted, _deviation(step), 0)
+    terms = {"signed": deviation, "absolute": abs(deviation), "squared": deviation * deviation}
+    step.running_sum(terms[kind], TOTAL_SLOT)
+
+
+@recurrence(slots=0)
+def _standardized(step: Step) -> None:
+    step.write(_deviation(step))
+
+
+def normalize_advantages(
+    advantages: Leading[Kind], *, mask: ArrayLike | None = None, axis: int | None = None
+) -> Kind:
     """Mean 0 and population s.d. 1, along `axis` or over everything.
 
-    The result is 0 where `mask` is false, and where all the advantages are equal.
+    Parameters
+    ----------
+    advantages : array
+        Of any shape.
+    mask : array of 0 and 1, optional
+        Which entries count.
+    axis : int, optional
+        Normalise each line along this axis by itself.
+
+    Returns
+    -------
+    array
+        Of the shape and kind of `advantages`: 0 where `mask` is, and where all are equal.
+
+    Examples
+    --------
+    >>> normalize_advantages([1, 3, 9], mask=[1, 1, 0])
+    array([-1.,  1.,  0.])
     """
     array = as_array("advantages", advantages)
     if not array.ndim:
@@ -26,9 +70,9 @@ def normalize_advantages(advantages: Any, *, mask: Any = None, axis: int | None 
     counts = np.maximum(groups.live_counts(series.mask), 1)
     centre, scale = np.zeros(groups.slabs * groups.inner), np.ones(groups.slabs * groups.inner)
 
-    def mean(kind: str) -> Any:
+    def mean(kind: str) -> Array:
         current = series._replace(last_value=centre, counts=scale)
-        return groups.totals("deviation_sums", current, kind) / counts
+        return groups.totals(_deviation_sums, current, kind) / counts
 
     with np.errstate(invalid="ignore"):  # NaN in, NaN out
         centre += mean("signed")
@@ -37,5 +81,5 @@ def normalize_advantages(advantages: Any, *, mask: Any = None, axis: int | None 
             scale /= np.maximum(mean("absolute"), 1e-300)
         spread = np.sqrt(mean("squared"))
         scale /= np.where(spread == 0, 1, spread)
-    groups.sweep("standardized", series._replace(last_value=centre, counts=scale, outputs=(out,)))
+    groups.sweep(_standardized, series._replace(last_value=centre, counts=scale, outputs=(out,)))
     return like(advantages, layout.restored(out))

@@ -4,49 +4,140 @@ Episodes are padded, with time on `axis` and padding marked by `mask`, or they l
 one flat array, with `lengths`.
 """
 
-from typing import Any
+# mypy: disable-error-code="no-any-return"
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastpg.estimators.layout import FLOAT64, Layout, float_type, layout_of
-from fastpg.layouts import Series
-from fastpg.runtime.arrays import Array, as_array, like
+from fastpg.layouts import TOTAL_SLOT, Series
+from fastpg.layouts.estimators import estimator, recurrence
+from fastpg.runtime.arrays import Array, ArrayLike, Kind, Leading, as_array, like
 from fastpg.runtime.cache import kernel
 from fastpg.runtime.memory import allocate
 from fastpg.runtime.threads import threads_for
 
+if TYPE_CHECKING:
+    from fastpg.kernels.sequences.step import Step
+    from fastpg.simd.lanes import Lanes
 
+
+def _live_log_ratio(step: Step) -> Lanes:
+    log_ratio = step.read(step.series.log_ratios)
+    return log_ratio if step.live is None else step.where(step.live, log_ratio, 0)
+
+
+@recurrence(slots=0)
+def _total(step: Step) -> None:
+    step.running_sum(_live_log_ratio(step), TOTAL_SLOT)
+
+
+@estimator(_total, per_sequence=True)
 def trajectory_log_weights(
-    log_ratios: Any, *, lengths: Any = None, mask: Any = None, axis: int = 0
-) -> Any:
-    """The log of each episode's product of ratios."""
+    log_ratios: Leading[Kind],
+    *,
+    lengths: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    axis: int = 0,
+) -> Kind:
+    """The log of each episode's product of ratios.
+
+    Parameters
+    ----------
+    log_ratios : array
+        Each action's log-probability under the target policy, minus that under the behaviour.
+    lengths : array, optional
+        The lengths of episodes that lie end to end in a flat `log_ratios`.
+    mask : array of 0 and 1, optional
+        Which steps count.
+    axis : int
+        The time axis of padded episodes.
+
+    Returns
+    -------
+    array
+        float64, shaped like `lengths`, or like `log_ratios` without the time axis.
+
+    Examples
+    --------
+    >>> trajectory_log_weights([1, 2, 4], lengths=[2, 1])
+    array([3., 4.])
+    """
     layout, series, bounds = _episodes(log_ratios, lengths, mask, axis)
-    totals = layout.totals("trajectory_log_weights", series, bounds=bounds)
+    totals = layout.totals(_total, series, bounds=bounds)
     return like(log_ratios, layout.restored_per_sequence(totals) if bounds is None else totals)
 
 
+@recurrence(slots=1, forward=True)
+def _running_total(step: Step) -> None:
+    step.write(step.running_sum(_live_log_ratio(step)), masked=-np.inf)
+
+
+@estimator(_running_total)
 def cumulative_log_weights(
-    log_ratios: Any, *, lengths: Any = None, mask: Any = None, axis: int = 0
-) -> Any:
-    """The log of the product of an episode's ratios through each step; -inf where masked."""
+    log_ratios: Leading[Kind],
+    *,
+    lengths: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    axis: int = 0,
+) -> Kind:
+    """The log of the product of an episode's ratios through each step.
+
+    Parameters
+    ----------
+    log_ratios : array
+        Each action's log-probability under the target policy, minus that under the behaviour.
+    lengths : array, optional
+        The lengths of episodes that lie end to end in a flat `log_ratios`.
+    mask : array of 0 and 1, optional
+        Which steps count.
+    axis : int
+        The time axis of padded episodes.
+
+    Returns
+    -------
+    array
+        float64, shaped like `log_ratios`, and -inf where masked.
+    """
     layout, series, bounds = _episodes(log_ratios, lengths, mask, axis)
     out = allocate(layout.stored_shape, FLOAT64)
-    layout.sweep("cumulative_log_weights", series._replace(outputs=(out,)), bounds=bounds)
+    layout.sweep(_running_total, series._replace(outputs=(out,)), bounds=bounds)
     return like(log_ratios, layout.restored(out))
+
+
+@recurrence(slots=1, forward=True)
+def _decayed_total(step: Step) -> None:
+    step.write(step.accumulate(step.read(step.series.log_ratios), step.gamma))
 
 
 def decayed_sums(terms: Array, lengths: Array, decay: float) -> Array:
     """c_t = terms_t + decay c_{t-1}, within episodes that lie end to end."""
     layout, series, bounds = _episodes(terms, lengths, None, 0)
     out = allocate(layout.shape, FLOAT64)
-    layout.sweep("decayed_sums", series._replace(gamma=decay, outputs=(out,)), bounds=bounds)
+    layout.sweep(_decayed_total, series._replace(gamma=decay, outputs=(out,)), bounds=bounds)
     return out
 
 
-def mixture_log_weights(target_log_probs: Any, behavior_log_probs: Any, counts: Any) -> Any:
+def mixture_log_weights(
+    target_log_probs: Leading[Kind], behavior_log_probs: ArrayLike, counts: ArrayLike
+) -> Kind:
     """Log weights of M samples against the mixture of the K policies that drew `counts` of them.
 
-    The shapes are (M,), (K, M) and (K,). A sample that the target cannot draw has weight 0.
+    Parameters
+    ----------
+    target_log_probs : array, shape (M,)
+        Each sample's log-probability under the target policy.
+    behavior_log_probs : array, shape (K, M)
+        The same under each behaviour policy.
+    counts : array, shape (K,)
+        How many samples each behaviour policy drew.
+
+    Returns
+    -------
+    array, shape (M,)
+        float64, and -inf for a sample that the target cannot draw.
     """
     target = as_array("target_log_probs", target_log_probs)
     behavior = as_array("behavior_log_probs", behavior_log_probs)
@@ -78,12 +169,28 @@ def log_mixture(log_probs: Array, log_shares: Array) -> Array:
     return out
 
 
-def effective_sample_size(log_weights: Any) -> float:
-    """(sum w)^2 / sum w^2 over all the weights, or 0 if every weight is 0."""
+def effective_sample_size(log_weights: ArrayLike) -> float:
+    """(sum w)^2 / sum w^2 over all the weights.
+
+    Parameters
+    ----------
+    log_weights : array
+        Of any shape, and finite or -inf.
+
+    Returns
+    -------
+    float
+        From 1 to the number of weights, or 0 if every weight is 0.
+
+    Examples
+    --------
+    >>> effective_sample_size([0, 0, -np.inf])
+    2.0
+    """
     return weight_summary(log_weights)[0]
 
 
-def weight_summary(log_weights: Any) -> tuple[float, float]:
+def weight_summary(log_weights: ArrayLike) -> tuple[float, float]:
     """The effective sample size, and the largest weight's share of the total."""
     logs = np.asarray(as_array("log_weights", log_weights), np.float64)
     largest = logs.max(initial=-np.inf)
@@ -97,7 +204,7 @@ def weight_summary(log_weights: Any) -> tuple[float, float]:
 
 
 def _episodes(
-    log_ratios: Any, lengths: Any, mask: Any, axis: int
+    log_ratios: ArrayLike, lengths: ArrayLike | None, mask: ArrayLike | None, axis: int
 ) -> tuple[Layout, Series, Array | None]:
     array = as_array("log_ratios", log_ratios)
     layout = layout_of("log_ratios", array, axis)
@@ -105,7 +212,7 @@ def _episodes(
     return layout, series, None if lengths is None else episode_bounds(lengths, array.shape)
 
 
-def episode_bounds(lengths: Any, shape: tuple[int, ...]) -> Array:
+def episode_bounds(lengths: ArrayLike, shape: tuple[int, ...]) -> Array:
     """Where each episode starts in a flat array of this shape, and where the last one ends."""
     array = as_array("lengths", lengths)
     if array.ndim != 1 or len(shape) != 1:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastpg.kernels.streams import draw, stream_for, uniform64
-from fastpg.layouts import Stages, Task
+from fastpg.layouts import Stages, StepTotals, Task
 from fastpg.simd.elementary import exp, log
 from fastpg.simd.inlining import inline, jit
 from fastpg.simd.lanes import (
@@ -18,6 +18,7 @@ from fastpg.simd.lanes import (
     first_lanes,
     load,
     maximum,
+    minimum,
     multiply_add,
     store,
     where,
@@ -123,3 +124,43 @@ def bootstrap(
             at += size
         store(out + group * LANES, estimate)
     return 0
+
+
+def step_totals(
+    task: Task, count: int, lengths: Pointer, weights: Pointer, payoffs: Pointer, out: StepTotals
+) -> int:
+    """Fill `out`, which starts as zeros, from `count` episodes that lie end to end."""
+    shortest, longest = lengths[0], 0
+    for episode in range(count):
+        shortest, longest = min(shortest, lengths[episode]), max(longest, lengths[episode])
+
+    # First the ended episodes: each is entered once, and then carried forward.
+    stop = 0
+    for episode in range(count):
+        stop += lengths[episode]
+        if lengths[episode] < longest:
+            _add_weight(out, lengths[episode], weights[stop - 1])
+    for step in range(1, longest):
+        out.weights[step] += out.weights[step - 1]
+        out.squares[step] += out.squares[step - 1]
+        out.heaviest[step] = max(out.heaviest[step], out.heaviest[step - 1])
+
+    for step in range(shortest):  # where no ended episode's 0 is among the payoffs
+        out.least[step] = out.most[step] = payoffs[step]
+    start = 0
+    for episode in range(count):
+        for step in range(lengths[episode]):
+            weight, payoff = weights[start + step], payoffs[start + step]
+            _add_weight(out, step, weight)
+            out.earned[step] += weight * payoff
+            out.least[step] = minimum(out.least[step], payoff)
+            out.most[step] = maximum(out.most[step], payoff)
+        start += lengths[episode]
+    return 0
+
+
+@inline
+def _add_weight(out: StepTotals, step: Any, weight: Any) -> None:
+    out.weights[step] += weight
+    out.squares[step] += weight * weight
+    out.heaviest[step] = maximum(out.heaviest[step], weight)

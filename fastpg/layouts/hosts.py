@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from fastpg.layouts.launch import Buffer
 
+# The estimators in fastpg.h, in its order. Version 1 of the interface fixes both.
 HOSTED_ESTIMATORS = (
     "discounted_returns",
     "n_step_returns",

@@ -1,12 +1,16 @@
 """The estimators."""
 
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from fastpg.layouts.launch import Buffer
 
 SCAN_WIDTH = 8  # float64 lanes that the estimators work on at once
 ACROSS, TRANSPOSED = 0, -1  # ways to sweep, besides along a few interleaved sequences
 WIDEST_CHUNK = 2048  # sequences whose carried state a thread keeps on its stack
+
+# Where a sweep carries the values that start from `last_value` and `counts`, and end in `totals`.
+LAST_VALUE_SLOT, COUNT_SLOT, TOTAL_SLOT = range(3)
+NAMED_SLOTS = 3
 
 # Bits that kernels set to report bad input. fastpg.h has the same.
 BAD_TERMINATED, BAD_TRUNCATED, BAD_MASK, BAD_GAMMA, BAD_LAM = 1, 2, 4, 8, 16
@@ -25,15 +29,20 @@ FAULTS = {
         "a sequence's last step is not terminated, so it needs the value of the state that it "
         "reached: pass last_value or next_values"
     ),
-    BAD_ARGUMENT: "give next_values or last_value, not both, and keep n and the limits above 0",
+    BAD_ARGUMENT: "an array is missing or overlaps an output, or a size or setting is out of range",
     BAD_POLICY: "the policy's data are damaged, or from another version",
     NO_ACTION: "an observation is not finite or not in its space, or no action is valid",
 }
 
 
-class VTrace(NamedTuple):
-    targets: Any
-    advantages: Any
+_Result = TypeVar("_Result")
+
+
+class VTrace(NamedTuple, Generic[_Result]):
+    """The result of `vtrace`: targets for the values, and advantages for the policy."""
+
+    targets: _Result
+    advantages: _Result
 
 
 class Extent(NamedTuple):
@@ -67,7 +76,7 @@ class Series(NamedTuple):
     counts: Buffer = None
     tails: Buffer = None
     closed_up: Buffer = None  # like `tails`, but indexed as if there were no masked steps
-    options: tuple[float, ...] = ()
+    options: tuple[float, ...] = ()  # the settings that `Recurrence.options` names
     outputs: tuple[Buffer, ...] = ()
     totals: Buffer = None
 
@@ -84,3 +93,14 @@ class Stages(NamedTuple):
     log_weights: Buffer
     weights: Buffer
     payoffs: Buffer
+
+
+class StepTotals(NamedTuple):
+    """Over episodes, for each step. An episode that has ended keeps its weight and earns 0."""
+
+    weights: Buffer
+    squares: Buffer
+    heaviest: Buffer
+    earned: Buffer  # the sum of weight times payoff
+    least: Buffer  # payoff
+    most: Buffer

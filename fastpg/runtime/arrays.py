@@ -1,7 +1,8 @@
 """Array-likes from any library, as NumPy arrays and back again."""
 
 import sys
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +10,38 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 
+class SupportsArray(Protocol):
+    def __array__(self) -> Array: ...
+
+
+class Tensor(SupportsArray, Protocol):
+    """A NumPy array, a torch tensor or a JAX array."""
+
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+class Column(SupportsArray, Protocol):
+    """A pandas object."""
+
+    def to_numpy(self) -> Array: ...
+
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Kind = typing_extensions.TypeVar("Kind", bound=Tensor, default=Array)
+else:  # Python's own TypeVar takes no default before 3.13
+    Kind = TypeVar("Kind", bound=Tensor)
+
+ArrayLike: TypeAlias = SupportsArray | Sequence[Any]
+# A first argument, whose `Kind` the result follows. Lists and columns give NumPy arrays.
+Leading: TypeAlias = Kind | Column | Sequence[Any]
+
+
 def as_array(name: str, value: Any) -> Array:
     """`value` as a NumPy array of real numbers, without copying where that is possible."""
     if type(value) is not np.ndarray:
-        value = _foreign_array(name, value)
+        value = as_any_array(name, value)
     array: Array = value
     if array.dtype.kind in "biuf":
         return array
@@ -25,7 +54,8 @@ def as_array(name: str, value: Any) -> Array:
     raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
 
 
-def _foreign_array(name: str, value: Any) -> Any:
+def as_any_array(name: str, value: Any) -> Any:
+    """`value` as a NumPy array of whatever it holds."""
     if _is_instance(value, "torch", "Tensor"):
         if value.dtype == sys.modules["torch"].bfloat16:
             value = value.float()
@@ -33,7 +63,7 @@ def _foreign_array(name: str, value: Any) -> Any:
     if _is_instance(value, "numpy.ma", "MaskedArray") and value.mask.any():
         raise ValueError(f"{name} has masked entries; pass its data, and say which count in `mask`")
     if isinstance(value, list | tuple) and value and _is_instance(value[0], "torch", "Tensor"):
-        value = [_foreign_array(name, entry) for entry in value]
+        value = [as_any_array(name, entry) for entry in value]
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -41,16 +71,38 @@ def _foreign_array(name: str, value: Any) -> Any:
 
 
 def as_writable(name: str, value: Any) -> Array:
-    """A NumPy view through which `value` can be filled in."""
+    """A NumPy view through which `value` is about to be filled in."""
     if _is_instance(value, "torch", "Tensor") and value.is_cpu and value.itemsize > 2:
-        value = value.detach().numpy()
+        value = _writable_tensor(name, value)
     if not isinstance(value, np.ndarray) or not value.flags.writeable:
         raise ValueError(f"{name} must be a writable float32 or float64 array or CPU tensor")
-    if value.size and any(
-        length > 1 and not stride for length, stride in zip(value.shape, value.strides, strict=True)
-    ):
-        raise ValueError(f"{name} is a broadcast view, whose elements share memory")
+    if _overlaps_itself(value):
+        raise ValueError(f"{name} overlaps itself: its elements share memory, as in a broadcast")
     return value
+
+
+def _writable_tensor(name: str, tensor: Any) -> Any:
+    """Autograd cannot see writes through NumPy, so apply the rules of torch's own `out=`."""
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ValueError(
+            f"{name} requires a gradient, which overwriting it would falsify; "
+            f"pass {name}.detach(), or call under torch.no_grad()"
+        )
+    torch.autograd.graph.increment_version(tensor)
+    return tensor.detach().numpy()
+
+
+def _overlaps_itself(array: Array) -> bool:
+    if array.flags.forc:
+        return False
+    # Two elements that collide first differ along some axis. Only the distance between them
+    # matters, so one can be taken to lie at index 0 of that axis and of those before it.
+    for length in array.shape:
+        if length > 1 and np.shares_memory(array[:1], array[1:]):
+            return True
+        array = array[0, ...]
+    return False
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:

@@ -45,3 +45,13 @@ def test_pandas(dtype):
     rewards = pandas.Series(REWARDS, index=[7, 5, 6]).astype(dtype)
     result = fastpg.discounted_returns(rewards, gamma=0.5, mask=pandas.array([True] * 3))
     assert (type(result), result.tolist()) == (np.ndarray, EXPECTED)
+
+
+def test_autograd_sees_out():
+    weight, saved = torch.ones(3, requires_grad=True), torch.zeros(3)
+    loss = (weight * saved).sum()
+    fastpg.discounted_returns(REWARDS, gamma=0.5, out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with pytest.raises(ValueError, match="requires a gradient"):
+        fastpg.discounted_returns(REWARDS, gamma=0.5, out=weight)

@@ -1,111 +1,96 @@
-"""The estimators of fastpg.h. One compiled form serves every choice of optional arrays."""
+"""The estimators on a record like `fastpg_series`, whose optional arrays may be null pointers.
+
+One compiled form therefore serves every choice of them.
+"""
 
 import functools
+import operator
+from collections.abc import Callable
 from typing import Any
 
-from fastpg import layouts
+from fastpg.kernels.hosted.checks import argument_checks, memory_check
 from fastpg.kernels.sequences.sweeps import sweep
-from fastpg.layouts import ACROSS, BAD_ARGUMENT, WIDEST_CHUNK, Extent, HostSeries, Series, Task
+from fastpg.layouts import ACROSS, WIDEST_CHUNK, Extent, HostSeries, Series, Task
+from fastpg.layouts.estimators import Estimator, Recurrence, Windows
 from fastpg.simd.inlining import inline, jit
-from fastpg.simd.lanes import where
-from fastpg.simd.native import is_given
+from fastpg.simd.lanes import minimum, where
+from fastpg.simd.values import INT64
+
+Run = Callable[[Any], int]  # from the record to the faults that were found
 
 
-def _runner(name: str, *constants: Any) -> Any:
-    along, across = (jit(sweep(name, way, *constants, nullable=True)) for way in (1, ACROSS))
+def for_c(row: Estimator) -> Run:
+    checks, run = [*argument_checks(row), memory_check(row)], unchecked(row)
+
+    @inline
+    def faults(host: HostSeries) -> Any:
+        found = (where(check.fails(host), check.fault, 0) for check in checks)
+        return functools.reduce(operator.or_, found)
+
+    def estimate(host: HostSeries) -> int:
+        return faults(host) or run(host)
+
+    return estimate
+
+
+def unchecked(row: Estimator) -> Run:
+    if isinstance(row.recurrence, Windows):
+        return _windows(row, row.recurrence)
+    return _single_pass(row, row.recurrence)
+
+
+def _single_pass(row: Estimator, recurrence: Recurrence) -> Run:
+    def series(host: Any) -> Series:
+        options = tuple(getattr(host, name) for name in recurrence.options)
+        inputs = _inputs(row, host)._replace(options=options)
+        if row.per_sequence:
+            return inputs._replace(totals=host.out)
+        return inputs._replace(outputs=tuple(getattr(host, name) for name in row.outputs))
+
+    return _pass(series, recurrence, *row.constants)
+
+
+def _windows(row: Estimator, windows: Windows) -> Run:
+    """The scratch memory holds each sequence's count of live steps, and then the tails."""
+
+    def window(host: Any) -> Any:
+        return minimum(1.0 * host.n, 1.0 * host.steps)
+
+    def counting(host: Any) -> Series:
+        return Series(mask=host.mask, totals=host.scratch)
+
+    def shared(host: Any) -> Series:
+        return _inputs(row, host)._replace(counts=host.scratch, options=(window(host),))
+
+    def writing(host: Any) -> Series:
+        return shared(host)._replace(closed_up=host.scratch + host.sequences, last_value=None)
+
+    def reading(host: Any) -> Series:
+        ahead = writing(host).closed_up + window(host).to(INT64) * host.sequences
+        return shared(host)._replace(closed_up=ahead, outputs=(host.out,))
+
+    count, tails = _pass(counting, windows.counts), _pass(writing, windows.tails)
+    heads = _pass(reading, windows.heads, *row.constants)
+    return jit(lambda host: count(host) or tails(host) or heads(host))
+
+
+def _inputs(row: Estimator, host: Any) -> Series:
+    names = (*row.arrays, *row.optional_arrays, *(setting.name for setting in row.settings))
+    return Series(**{name: getattr(host, name) for name in names if name in Series._fields})
+
+
+def _pass(describe: Callable[[Any], Series], recurrence: Recurrence, *constants: object) -> Run:
+    along, across = (jit(sweep(recurrence, way, *constants, nullable=True)) for way in (1, ACROSS))
+    series_of = inline(describe)
 
     @jit
-    def run(host: HostSeries, series: Series) -> Any:
-        alone, extent = (
-            Task(0, 1, 0, 0, 0),
-            Extent(1, host.steps, host.sequences, WIDEST_CHUNK, None),
+    def run(host: Any) -> int:
+        alone = Task(number=0, total=1, worker=0, poll=0, job=0)
+        extent = Extent(
+            slabs=1, steps=host.steps, inner=host.sequences, chunk=WIDEST_CHUNK, bounds=None
         )
-        return (
-            along(alone, series, extent) if host.sequences == 1 else across(alone, series, extent)
-        )
+        if host.sequences == 1:
+            return along(alone, series_of(host), extent)
+        return across(alone, series_of(host), extent)
 
     return run
-
-
-def _faults(*needed: str) -> Any:
-    @inline
-    def faults(host: Any) -> Any:
-        fine = (host.steps >= 0) & (host.sequences >= 0)
-        fine &= ~(is_given(host.next_values) & is_given(host.last_value))
-        for name in (*needed, "out"):
-            field = getattr(host, name)
-            fine &= is_given(field) if hasattr(field, "itemsize") else field > 0
-        gamma, lam = ((number >= 0) & (number <= 1) for number in (host.gamma, host.lam))
-        return (
-            where(fine, 0, BAD_ARGUMENT)
-            | where(gamma, 0, layouts.BAD_GAMMA)
-            | where(lam, 0, layouts.BAD_LAM)
-        )
-
-    return faults
-
-
-def _series(host: Any, *inputs: str, **rest: Any) -> Series:
-    return Series(mask=host.mask, **{name: getattr(host, name) for name in inputs} | rest)
-
-
-_BOUNDARIES = ("terminated", "truncated", "next_values", "last_value", "gamma", "lam")
-
-
-def _single_pass(name: str, inputs: tuple[str, ...], *constants: Any) -> Any:
-    limits = ("rho_max", "c_max", "pg_rho_max") if name == "vtrace" else ()
-    outputs = ("out", "advantages") if limits else ("out",)
-    run, faults = _runner(name, *constants), _faults(*inputs, *limits, *outputs)
-
-    @inline
-    def series(host: Any) -> Series:
-        if name == "trajectory_log_weights":
-            return _series(host, *inputs, totals=host.out)
-        options, out = (tuple(getattr(host, field) for field in each) for each in (limits, outputs))
-        return _series(host, *inputs, *_BOUNDARIES, options=options, outputs=out)
-
-    def estimate(host: HostSeries) -> Any:
-        return faults(host) or run(host, series(host))
-
-    return estimate
-
-
-def _windows(subtract_values: bool) -> Any:
-    count, tails, heads = (
-        _runner("live_counts"),
-        _runner("window_tails"),
-        _runner("long_windows", subtract_values),
-    )
-    faults = _faults("rewards", "values", "scratch", "n")
-
-    @inline
-    def passes(host: Any) -> tuple[Series, ...]:
-        n, room = where(host.n < host.steps, host.n, host.steps), host.scratch + host.sequences
-        common = _series(
-            host, "rewards", "values", *_BOUNDARIES, counts=host.scratch, options=(1.0 * n,)
-        )
-        return (
-            _series(host, totals=host.scratch),
-            common._replace(closed_up=room, last_value=None),
-            common._replace(closed_up=room + n * host.sequences, outputs=(host.out,)),
-        )
-
-    def estimate(host: HostSeries) -> Any:
-        first, second, third = passes(host)
-        return faults(host) or count(host, first) or tails(host, second) or heads(host, third)
-
-    return estimate
-
-
-@functools.cache
-def estimator(name: str) -> Any:
-    if name in ("n_step_returns", "td_advantages"):
-        return _windows(name == "td_advantages")
-    if name in ("gae", "lambda_returns"):
-        return _single_pass("gae", ("rewards", "values"), name == "lambda_returns")
-    inputs = {
-        "discounted_returns": ("rewards",),
-        "vtrace": ("rewards", "values", "log_ratios"),
-        "retrace": ("rewards", "values", "log_ratios", "q_values"),
-    }
-    return _single_pass(name, inputs.get(name, ("log_ratios",)))

@@ -1,1 +1,1 @@
-"""Recurrences along time: `recurrences` states each once, and `sweeps` applies it to any layout."""
+"""Along time: a recurrence says what happens at a `Step`, and `sweeps` apply it to any layout."""

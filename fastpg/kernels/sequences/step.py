@@ -8,18 +8,18 @@ from typing import Any
 
 from fastpg import layouts
 from fastpg.kernels.sequences.walk import Route, Walk, lanes, nowhere, scaled
-from fastpg.layouts import SCAN_WIDTH, Extent, Series
-from fastpg.simd.elementary import exp
-from fastpg.simd.lanes import Lanes, load, prefetch, store, where
+from fastpg.layouts import LAST_VALUE_SLOT, SCAN_WIDTH, Extent, Series
+from fastpg.simd.elementary import exp, floor
+from fastpg.simd.lanes import Lanes, gather, load, minimum, prefetch, scatter, store, where
 from fastpg.simd.native import address_of, is_given
 from fastpg.simd.values import Pointer, pointer_at
 
-# Slots that start from `last_value`, from `counts`, and end up in `totals`.
-LAST_VALUE_SLOT, COUNT_SLOT, TOTAL_SLOT = range(3)
-NAMED_SLOTS = 3
-
 
 class Step(Walk):
+    # Recurrences reach these through the step, so that their modules need not import Numba.
+    where, minimum, floor = staticmethod(where), staticmethod(minimum), staticmethod(floor)
+    scaled, gather, scatter = staticmethod(scaled), staticmethod(gather), staticmethod(scatter)
+
     def __init__(
         self,
         route: Route,

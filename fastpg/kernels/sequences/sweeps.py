@@ -12,16 +12,23 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.kernels.sequences import recurrences, staging
-from fastpg.kernels.sequences.step import (
+from fastpg.kernels.sequences import staging
+from fastpg.kernels.sequences.step import Step
+from fastpg.kernels.sequences.walk import Route, lanes
+from fastpg.layouts import (
+    ACROSS,
     COUNT_SLOT,
     LAST_VALUE_SLOT,
     NAMED_SLOTS,
+    SCAN_WIDTH,
     TOTAL_SLOT,
-    Step,
+    TRANSPOSED,
+    WIDEST_CHUNK,
+    Extent,
+    Series,
+    Task,
 )
-from fastpg.kernels.sequences.walk import Route, lanes
-from fastpg.layouts import ACROSS, SCAN_WIDTH, TRANSPOSED, WIDEST_CHUNK, Extent, Series, Task
+from fastpg.layouts.estimators import Recurrence
 from fastpg.simd.inlining import inline
 from fastpg.simd.lanes import (
     LANES,
@@ -57,10 +64,9 @@ def _slab(extent: Extent, slab: Any) -> tuple[Any, Any]:
 
 
 def sweep(
-    name: str, traversal: int, *constants: Any, nullable: bool = False
+    recurrence: Recurrence, traversal: int, *constants: Any, nullable: bool = False
 ) -> Callable[[Task, Series, Extent], int]:
     """The kernel for a recurrence and ACROSS, TRANSPOSED or the number of interleaved sequences."""
-    recurrence = getattr(recurrences, name)
     forward, slot_count = recurrence.forward, NAMED_SLOTS + recurrence.slots
     inner = max(traversal, 0)
     slot_size = SCAN_WIDTH + {ACROSS: WIDEST_CHUNK, TRANSPOSED: SCAN_WIDTH}.get(traversal, 0)
@@ -75,7 +81,8 @@ def sweep(
 
     def apply(slots: Pointer, *place: Any) -> Lanes:
         step = Step(route, slots, range(NAMED_SLOTS, slot_count), *place)
-        recurrence.visit(step, *constants)
+        options = dict(zip(recurrence.options, step.series.options, strict=True))
+        recurrence.visit(step, *constants, **options)
         return step.faults
 
     @inline

@@ -56,11 +56,11 @@ class Walk:
         store(memory, value)
         return self._shift(value, 1, carry)
 
-    def accumulate(self, term: Lanes, factor: Lanes, through: Lanes) -> Lanes:
+    def accumulate(self, term: Lanes, factor: Lanes, through: Lanes = True) -> Lanes:
         """x = `scaled(factor, x at the step visited before, term, through)`."""
         memory, carry = self._slot(None)
         term, factor = lanes(term), lanes(factor)
-        through &= factor != 0
+        through = (factor != 0) & through
         if self.live is not None:
             term, factor = where(self.live, term, 0), where(self.live, factor, 1)
             through |= ~self.live

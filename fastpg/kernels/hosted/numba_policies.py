@@ -1,0 +1,91 @@
+"""Exported policies as `@njit` functions, which also run inside `prange`."""
+
+from typing import Any, cast
+
+import numba
+import numpy as np
+from numba import types
+
+from fastpg.kernels.hosted import policies
+from fastpg.kernels.hosted.conversions import (
+    Held,
+    data_of,
+    null,
+    optional_flags,
+    raise_if,
+    real_array,
+)
+from fastpg.layouts import BAD_POLICY, BLOCK, EXPORT_HEADER_WORDS, Acting
+from fastpg.simd.inlining import OPTIONS, Function, by_types, jit
+
+_BAD_MASK = "action_mask must have a row for each observation, and an entry for each choice"
+_act = jit(policies.act)
+
+
+def _public(function: Function) -> Function:
+    return cast(Function, numba.njit(function, nogil=True, **OPTIONS))
+
+
+@by_types
+def _is_stream(stream: Any) -> Any:
+    words = getattr(stream, "dtype", None) in (types.int64, types.uint64)
+    answer = words and isinstance(stream, types.Array) and stream.mutable
+    return lambda stream: answer
+
+
+@jit
+def _opened(policy: Any) -> Any:
+    """The policy's words. They are the caller's, and may have changed since the last call."""
+    if policy.itemsize != 8 or policy.size < EXPORT_HEADER_WORDS:
+        raise ValueError("policy must be the result of policy.export()")
+    words = np.ascontiguousarray(policy)
+    if not policies.is_intact(data_of(words, np.int64), 8 * words.size):
+        raise_if(BAD_POLICY)
+    return words
+
+
+@jit
+def _run(request: Acting, owners: Any) -> None:
+    """`owners` keeps alive what the request points to."""
+    raise_if(_act(request))
+
+
+@jit
+def _choose(policy: Any, observations: Any, stream: Held, action_mask: Any) -> Any:
+    words, real = _opened(policy), np.float32
+    header = policies.header_of(data_of(words, np.int64))
+    given = real_array(observations, "observations must hold real numbers")
+    if given.shape[-1] != header.inputs:
+        raise ValueError("the observations' last axis does not have the policy's size")
+    rows, leading = np.ascontiguousarray(np.asarray(given, real)), given.shape[:-1]
+    masks = optional_flags(action_mask, (*leading, header.mask_size), _BAD_MASK)
+    count = rows.size // header.inputs
+    actions, log_probs = np.empty((2, *leading, header.action_size), real), np.empty(count, real)
+    scratch = np.empty(header.scratch_size + BLOCK * header.action_size, real)
+    request = Acting(
+        data=data_of(words, np.int64),
+        size=count,
+        observations=data_of(rows, real),
+        masks=masks.value,
+        stream=stream.value,
+        actions=data_of(actions[0], real),
+        raw_actions=data_of(actions[1], real),
+        log_probs=data_of(log_probs, real),
+        scratch=data_of(scratch, real),
+    )
+    _run(request, (words, rows, masks, stream, scratch))
+    return actions[0], actions[1], log_probs
+
+
+@_public
+def act(policy: Any, observations: Any, action_mask: Any = None) -> Any:
+    """The most likely actions of `policy.export()`, as float32 rows that are ready to apply."""
+    return _choose(policy, observations, Held(null(np.int64), None), action_mask)[0]
+
+
+@_public
+def sample(policy: Any, observations: Any, stream: Any, action_mask: Any = None) -> Any:
+    """Clipped actions, unclipped ones and log-probabilities. `stream[0]` is a seed; it advances."""
+    if not _is_stream(stream) or not stream.size:
+        raise ValueError("stream must be a writable int64 array of one element")
+    return _choose(policy, observations, Held(data_of(stream, np.int64), stream), action_mask)
