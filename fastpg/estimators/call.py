@@ -16,8 +16,8 @@ from fastpg.layouts.estimators import (
     FLAG_ARRAYS,
     NUMBER_ARRAYS,
     Estimator,
+    Recurrence,
     Setting,
-    Windows,
 )
 from fastpg.runtime._arrays import need_no_conversion
 from fastpg.runtime.arrays import Array, as_array, as_writable, like
@@ -25,6 +25,7 @@ from fastpg.runtime.memory import allocate
 
 _numbers_in, _flags_in = itemgetter(*NUMBER_ARRAYS), itemgetter(*FLAG_ARRAYS)
 _series_fields_in = itemgetter(*Series._fields)
+_record = tuple.__new__  # `_make` without its length check, which small calls would notice
 _ABSENT: dict[str, Any] = Series._field_defaults | {"axis": 0, "out": None}
 
 
@@ -45,20 +46,28 @@ def estimate(name: str, arguments: dict[str, Any]) -> Any:
             given[each] = layout.numbers(each, given[each])
         for each in FLAG_ARRAYS:
             given[each] = layout.flags(each, given[each])
-    for setting in row.settings:
-        value = given[setting.name]
-        if type(value) is not float or not setting.allows(value, np.floor):
-            given[setting.name] = _checked_setting(setting, value, layout)
-    given["last_value"] = layout.per_sequence("last_value", given["last_value"])
+    for each, least, most in row.plain_ranges:
+        value = given[each]
+        if type(value) is not float or not least <= value <= most:
+            given[each] = _checked_setting(row.settings_by_name[each], value, layout)
+    if type(given["last_value"]) is not float:
+        given["last_value"] = layout.per_sequence("last_value", given["last_value"])
 
     outputs: tuple[Array, ...] = ()
-    for index in range(len(row.outputs)):
-        if targets and targets[index].flags.c_contiguous:
-            outputs += (targets[index],)
-        else:
+    if targets is None:
+        for _ in row.outputs:
             outputs += (allocate(layout.stored_shape, dtype),)
-    given["outputs"] = outputs
-    _sweep(row, layout, given)
+    else:
+        for target in targets:
+            outputs += (target if target.flags.c_contiguous else allocate(target.shape, dtype),)
+    given["outputs"], recurrence = outputs, row.recurrence
+    if isinstance(recurrence, Recurrence):
+        if recurrence.options:
+            given["options"] = tuple([given[option] for option in recurrence.options])
+        layout.sweep(recurrence, _record(Series, _series_fields_in(given)), *row.constants)
+    else:
+        series = _record(Series, _series_fields_in(given))
+        sweep_windows(recurrence, layout, series, int(given["n"]), *row.constants)
 
     if targets:
         for target, output in zip(targets, outputs, strict=True):
@@ -84,17 +93,6 @@ def _checked_setting(setting: Setting, value: Any, layout: Layout) -> Array | fl
     if not setting.allows(number, np.floor):
         raise ValueError(f"{setting.complaint}, not {value}")
     return number
-
-
-def _sweep(row: Estimator, layout: Layout, given: dict[str, Any]) -> None:
-    recurrence = row.recurrence
-    if isinstance(recurrence, Windows):
-        series = Series._make(_series_fields_in(given))
-        sweep_windows(recurrence, layout, series, int(given["n"]), *row.constants)
-        return
-    if recurrence.options:
-        given["options"] = tuple([given[option] for option in recurrence.options])
-    layout.sweep(recurrence, Series._make(_series_fields_in(given)), *row.constants)
 
 
 def _targets(row: Estimator, layout: Layout, given: dict[str, Any]) -> list[Array]:

@@ -85,7 +85,11 @@ class Estimator:
     ) -> None:
         self.function, self.recurrence, self.constants = function, recurrence, constants
         self.settings, self.record, self.per_sequence = settings, record, per_sequence
-        self.name = function.__name__
+        self.name, self.settings_by_name = function.__name__, {each.name: each for each in settings}
+        # The floats that need no closer look, so that Python's usual call skips `Setting.allows`.
+        self.plain_ranges = tuple(
+            (each.name, math.inf if each.whole else each.least, each.most) for each in settings
+        )
         self.arrays, keywords = _parameters(function)
         self.optional_arrays = tuple(
             name for name in keywords if name in (*NUMBER_ARRAYS, *FLAG_ARRAYS, "last_value")
