@@ -80,8 +80,8 @@ cdef int64_t reset_in_python(const fastpg_block *block) noexcept with gil:
     host = <object>(<void **>block.context)[1]
     cdef int64_t completed = 0
     try:
-        # 32 bits, because simulators often hand their seed on to code that takes no more.
-        seeds = [block.streams[row] >> 32 for row in range(block.size)]
+        # 31 bits, because simulators often hand their seed on to code that takes a C int.
+        seeds = [block.streams[row] >> 33 for row in range(block.size)]
         for _ in simulator.rows_of(host.reset_slots, block, seeds):
             completed += 1
     except BaseException as error:

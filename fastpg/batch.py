@@ -55,7 +55,11 @@ class Batch:
 
     @property
     def episode_returns(self) -> Array:
-        """The whole undiscounted return of each episode that ended in the batch."""
+        """The whole undiscounted return of each episode that ended in the batch.
+
+        It is for reporting: where the environment records returns, these are the recorded ones,
+        and need not be sums of `rewards`.
+        """
         return self.ended.returns
 
     @property

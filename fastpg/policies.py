@@ -2,6 +2,7 @@
 
 import abc
 import copy
+import pickle
 from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -105,6 +106,19 @@ class Policy(Stateful, abc.ABC):
             self.explain_failure(decisions)
         return log_probs.reshape(leading)[()]
 
+    def state(self) -> State:
+        return super().state() | {"key_order": self.observation_format.key_order}
+
+    def restore(self, state: State) -> None:
+        """The weights keep their meaning, whichever way this policy's space lists its keys."""
+        observation_format = self.observation_format.in_key_order(state["key_order"])
+        super().restore(state)
+        self.observation_format = observation_format
+
+    def behavior(self) -> bytes:
+        """A snapshot that changes whenever the distribution of actions does."""
+        return pickle.dumps(self.state() | {"key": None, "draws": None})
+
     def recipe(self) -> State:
         """The constructor's arguments that decide the policy's shape."""
         return {"hidden": list(self.model.hidden), "activation": self.model.activation}
@@ -181,6 +195,12 @@ class Policy(Stateful, abc.ABC):
                     f"the policy does not fit {simulator.name}: its {what} are {ours.space}, "
                     f"but the environment's are {theirs.space}"
                 )
+        ours, theirs = self.observation_format, simulator.observation_format
+        if ours.is_keyed_unlike(theirs) and not simulator.flattens_in_any_order:
+            raise ValueError(
+                f"the policy reads the keys {ours.key_order}, but {simulator.name} is compiled to "
+                f"write {theirs.key_order}; list its keys in the policy's order"
+            )
         require_finite("policy.params", self.params)
 
     def explain_failure(self, decisions: Decisions) -> NoReturn:

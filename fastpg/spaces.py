@@ -1,7 +1,7 @@
 """Gymnasium spaces as the flat rows of numbers that kernels read and write."""
 
 import math
-from collections.abc import Mapping, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, cast
 
 import numpy as np
@@ -70,6 +70,32 @@ def _joined(masks: Any) -> Any:
     return masks
 
 
+def _label(path: str, key: object, part: spaces.Space[Any]) -> str:
+    return f"{path}/{key}:{spaces.flatdim(part)}"
+
+
+def _dict_entries(space: spaces.Space[Any], path: str = "") -> Iterator[str]:
+    """The place and size of every Dict entry at any depth, in the order of flattening."""
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            yield _label(path, key, part)
+            yield from _dict_entries(part, f"{path}/{key}")
+    elif isinstance(space, spaces.Tuple | spaces.OneOf):
+        for index, part in enumerate(space.spaces):
+            yield from _dict_entries(part, f"{path}/{index}")
+
+
+def _ordered(space: spaces.Space[Any], order: Sequence[str], path: str = "") -> spaces.Space[Any]:
+    """An equal space whose `_dict_entries` are `order`."""
+    if isinstance(space, spaces.Dict):
+        keys = sorted(space, key=lambda key: order.index(_label(path, key, space[key])))
+        return spaces.Dict([(key, _ordered(space[key], order, f"{path}/{key}")) for key in keys])
+    if isinstance(space, spaces.Tuple | spaces.OneOf):
+        parts = [_ordered(part, order, f"{path}/{k}") for k, part in enumerate(space.spaces)]
+        return spaces.Tuple(parts) if isinstance(space, spaces.Tuple) else spaces.OneOf(parts)
+    return space
+
+
 class ObservationFormat:
     """A Discrete observation is one number; any other is flattened as Gymnasium does it."""
 
@@ -93,9 +119,32 @@ class ObservationFormat:
         self.size = math.prod(self.shape)
         if not self.size:
             raise ValueError(f"{space} holds no numbers to observe")
+        self.key_order = list(_dict_entries(space))  # equal Dict spaces can differ in this
 
     def matches(self, other: "ObservationFormat") -> bool:
+        """Whether both hold the same features, though perhaps in another order of keys."""
+        if self.is_keyed_unlike(other) and sorted(self.key_order) != sorted(other.key_order):
+            return False
         return (self.shape, self.low, self.high) == (other.shape, other.low, other.high)
+
+    def is_keyed_unlike(self, other: "ObservationFormat") -> bool:
+        """A space without keys, such as a flattened Dict, can only be taken as it comes."""
+        return bool(self.key_order and other.key_order) and self.key_order != other.key_order
+
+    def in_key_order(self, order: Sequence[str] | None) -> "ObservationFormat":
+        """This format with another's `key_order`, if both have one."""
+        if not (order and self.key_order) or order == self.key_order:
+            return self
+        if sorted(order) != sorted(self.key_order):
+            raise ValueError(
+                f"the observations should have the keys and sizes {order}, not {self.key_order}"
+            )
+        return ObservationFormat(_ordered(self.space, order))
+
+    def rearrange(self, rows: Array, source: "ObservationFormat") -> None:
+        """Put rows that `source` flattened in this format's order, in place."""
+        if self.is_keyed_unlike(source):
+            rows[:] = [self.flatten(spaces.unflatten(source.space, row)) for row in rows]
 
     def flatten(self, observation: Any) -> Any:
         """One observation, as the environment gave it, in the layout of a batch."""
@@ -202,6 +251,19 @@ class ActionFormat:
         if array.dtype != np.bool_:
             _require_within("action masks", array, 0, 1)
         return np.ascontiguousarray(array, np.bool_).reshape(-1, self.options)
+
+    def mask_row(self, mask: Any) -> Array:
+        """One state's mask as an environment gives it: flat, or with a part for each choice."""
+        if self.shape and isinstance(mask, list | np.ndarray) and len(mask):
+            mask = mask.ravel() if isinstance(mask, np.ndarray) else tuple(mask)
+        return self.mask_rows(mask, ()).ravel()
+
+    def first_valid(self, mask_rows: Array) -> Array:
+        """Some action that each row allows."""
+        if not self.discrete:
+            return np.clip(np.zeros((len(mask_rows), self.size)), self.low, self.high)
+        parts = np.split(mask_rows, np.cumsum(self.choices)[:-1], axis=1)
+        return np.asarray(self.low + np.stack([part.argmax(axis=1) for part in parts], axis=1))
 
     def has_dead_end(self, mask_rows: Array) -> bool:
         """Whether some row allows no action at all."""

@@ -1,28 +1,36 @@
 """Gymnasium environments, stepped from the compiled loop at Python's pace."""
 
-from collections.abc import Callable, Iterator
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from fastpg.envs._bridge import PythonSimulator
+from fastpg.envs.portable import Env, PortableMaker
+from fastpg.envs.scores import Score, Scorekeeper
+from fastpg.envs.seal import Seal
 from fastpg.envs.simulator import Instances, Simulator
 from fastpg.runtime.arrays import Array
+from fastpg.spaces import ObservationFormat
 
-Env = gymnasium.Env[Any, Any]
+MaskMethod = Callable[[], Any]
 
 
 class GymnasiumSimulator(Simulator):
     """The user's one `env`, or with `create`, as many like it as are asked for."""
 
+    flattens_in_any_order = True
+
     def __init__(self, env: Env, create: Callable[[], Env] | None = None) -> None:
         super().__init__(env.observation_space, env.action_space)
-        self.name = env.spec.id if env.spec else type(env.unwrapped).__name__
+        spec = env.unwrapped.spec
+        self.name = spec.id if spec else type(env.unwrapped).__name__
         self.mask_size = self.action_format.options  # whether masks come is only known later
         if create is None:
             self.borrowed, self.fixed_count = env.unwrapped, 1
-        self._idle, self._create = [env], create
+        self._idle = [env]
+        self._create = None if create is None else PortableMaker(create, spec.id if spec else None)
         self._limited = env.has_wrapper_attr("_max_episode_steps")
 
     @property
@@ -43,10 +51,19 @@ class GymnasiumSimulator(Simulator):
         return _EnvInstances(self, envs, owned=True)
 
 
-class PythonInstances(Instances):
-    """Instances whose `reset_slots` and `step_slots` are the generators that the bridge calls."""
+def mask_method(env: Env) -> MaskMethod | None:
+    """The outermost `action_masks()` of an environment and its wrappers."""
+    found = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+    return found if callable(found) else None
 
-    def __init__(self, simulator: Simulator, count: int) -> None:
+
+class PythonInstances(Instances):
+    """Instances whose `reset_slots` and `step_slots` are the generators that the bridge calls.
+
+    `stepped` are the innermost objects, which hold the state of the open episodes.
+    """
+
+    def __init__(self, simulator: Simulator, count: int, stepped: Iterable[object]) -> None:
         self._observations, self._actions = simulator.observation_format, simulator.action_format
         self._bridge = PythonSimulator(
             self._observations.size, self._actions.size, self._actions.dtype, simulator.mask_size
@@ -54,31 +71,70 @@ class PythonInstances(Instances):
         super().__init__(self._bridge.functions(self), count)
         self.states[:, 0] = np.arange(count)
         self.gave_masks = False
+        self._seal, self._has_run = Seal(stepped), False
+        self._scores: list[Score | None] = []  # of the episodes that ended, in order
+
+    @property
+    def undisturbed(self) -> bool:
+        return self._seal.intact or not self._has_run
+
+    @contextlib.contextmanager
+    def running(self, observations: ObservationFormat, current: Array | None) -> Iterator[None]:
+        if current is not None:
+            observations.rearrange(current, self._observations)
+        self._observations, self._has_run = observations, True
+        self._seal.lift()
+        yield
+        self._seal.apply()
+
+    def correct_returns(self, returns: Array, lengths: Array) -> None:
+        scores, self._scores = self._scores, []
+        for ending, score in enumerate(scores[: len(returns)]):
+            if score is not None and score.covers(lengths[ending]):
+                returns[ending] = score.total
 
     def failure(self, instance: int, action: Array) -> BaseException:
         error, self._bridge.error = self._bridge.error, None
         return error or super().failure(instance, action)
 
-    def record(self, observation: Any, mask: Any, rows: Array, masks: Array, row: int) -> None:
+    def close(self) -> None:
+        self._seal.lift()
+
+    def record(
+        self,
+        observation: Any,
+        mask: Any,
+        method: MaskMethod | None,
+        rows: Array,
+        masks: Array,
+        row: int,
+    ) -> None:
+        """Fill one row. An action is valid if both the info's `mask` and the `method` allow it."""
         rows[row] = self._observations.flatten(observation).ravel()
-        if mask is not None and self._actions.discrete:
-            masks[row] = self._actions.mask_rows(mask, ())
-            self.gave_masks = True
-        elif self.gave_masks:
+        if self.gave_masks:
             masks[row] = True
+        if (mask is not None or method is not None) and self._actions.discrete:
+            for offered in (mask, method and method()):
+                if offered is not None:
+                    masks[row] &= self._actions.mask_row(offered)
+                    self.gave_masks = True
 
 
 class _EnvInstances(PythonInstances):
     def __init__(self, simulator: Simulator, envs: list[Env], *, owned: bool) -> None:
-        super().__init__(simulator, len(envs))
+        super().__init__(simulator, len(envs), (env.unwrapped for env in envs))
         self._envs, self._owned = envs, owned
+        self._mask_methods = [mask_method(env) for env in envs]
+        self._keepers = [Scorekeeper(env) for env in envs]
 
     def reset_slots(
         self, slots: list[int], seeds: list[int], observations: Array, masks: Array
     ) -> Iterator[None]:
         for row, slot in enumerate(slots):
             observation, info = self._envs[slot].reset(seed=seeds[row])
-            self.record(observation, info.get("action_mask"), observations, masks, row)
+            self._keepers[slot].begin()
+            mask, method = info.get("action_mask"), self._mask_methods[slot]
+            self.record(observation, mask, method, observations, masks, row)
             yield
 
     def step_slots(
@@ -87,9 +143,14 @@ class _EnvInstances(PythonInstances):
         for row, slot in enumerate(slots):
             action = self._actions.for_environment(actions[row], ())
             observation, reward, terminated, truncated, info = self._envs[slot].step(action)
-            self.record(observation, info.get("action_mask"), observations, masks, row)
+            mask, method = info.get("action_mask"), self._mask_methods[slot]
+            if terminated or truncated:
+                mask = method = None  # nothing is chosen in a final state
+                self._scores.append(self._keepers[slot].end(info.get("episode")))
+            self.record(observation, mask, method, observations, masks, row)
             yield reward.item() if isinstance(reward, np.ndarray) else reward, terminated, truncated
 
     def close(self) -> None:
+        super().close()
         while self._owned and self._envs:
             self._envs.pop().close()

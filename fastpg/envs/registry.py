@@ -3,10 +3,12 @@
 import difflib
 import functools
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from fastpg.envs import classic, tabular
 from fastpg.envs.builtin import BuiltInEnv
@@ -37,8 +39,7 @@ def make(env_id: str, *, max_steps: float | None = None, **params: Any) -> Any:
     """The compiled environment with this id, or Gymnasium's if there is none.
 
     `max_steps` replaces the environment's own time limit, and `math.inf` removes it.
-    Parameters that only Gymnasium's
-    version has, such as `render_mode`, select that version.
+    Parameters that only Gymnasium's version has, such as `render_mode`, select that version.
     """
     name = _known_id(env_id)
     if name in BUILT_IN:
@@ -47,28 +48,57 @@ def make(env_id: str, *, max_steps: float | None = None, **params: Any) -> Any:
         if not unknown:
             arguments = params if max_steps is None else params | {"max_steps": max_steps}
             env = BUILT_IN[name](**arguments)
-            env.recipe = {"env_id": name} | {k: _storable(v) for k, v in arguments.items()}
+            env.recipe = _recipe(name, arguments)
             env.fixed_names = frozenset(accepted)
             return env
         if name not in gymnasium.registry:
             choice(f"{name} parameter", unknown[0], accepted)
             raise ValueError(f"unknown {name} parameter {unknown[0]!r}; use {', '.join(accepted)}")
+    if "max_episode_steps" in params:
+        raise ValueError("the time limit is called max_steps, not max_episode_steps")
     limit = None if max_steps is None else time_limit(max_steps) or -1  # Gymnasium's "none"
     try:
         return gymnasium.make(name, max_episode_steps=limit, **params)
-    except gymnasium.error.Error as error:
+    except (gymnasium.error.Error, TypeError) as error:
         raise ValueError(f"cannot make {name!r}: {error}") from error
+
+
+def make_simulator(env_id: str, params: Mapping[str, Any]) -> Simulator:
+    """The simulator of `make(env_id, **params)`, with as many instances as are asked for.
+
+    If the id comes with fastpg or Gymnasium, `from_recipe` restores it from its `recipe`.
+    """
+    name = _known_id(env_id)
+    simulator = as_simulator(functools.partial(make, name, **params))
+    if isinstance(simulator, GymnasiumSimulator) and _comes_with_gymnasium(simulator.name):
+        simulator.recipe = _recipe(simulator.name, params)
+    return simulator
+
+
+def _recipe(env_id: str, params: Mapping[str, Any]) -> dict[str, Any] | None:
+    """None if a parameter is more than data, and so cannot go in a checkpoint."""
+    try:
+        return {"env_id": env_id} | {name: _storable(value) for name, value in params.items()}
+    except ValueError:
+        return None
 
 
 def _storable(value: Any) -> Any:
     """A copy of a parameter, in a type that a checkpoint can hold."""
+    if value is None or isinstance(value, str | int | float):
+        return value
     if isinstance(value, list | tuple):
         return [_storable(entry) for entry in value]
-    return (
-        value
-        if value is None or isinstance(value, str)
-        else as_array("a parameter", value).copy()[()]
-    )
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _storable(entry) for key, entry in value.items()}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "SU":
+        return value.copy()
+    return as_array("a parameter", value).copy()[()]
+
+
+def _name_and_version(env_id: str) -> tuple[str, int]:
+    versioned = re.fullmatch(r"(.+)-v(\d+)", env_id)
+    return (versioned[1], int(versioned[2])) if versioned else (env_id, -1)
 
 
 def _known_id(env_id: str) -> str:
@@ -77,8 +107,11 @@ def _known_id(env_id: str) -> str:
         raise ValueError(f"an environment id is a string, not {env_id!r}")
     if env_id in BUILT_IN or env_id in gymnasium.registry or ":" in env_id:
         return env_id
-    ids = [*sorted(gymnasium.registry), *BUILT_IN]
-    spellings = {name.lower().rsplit("-v", 1)[0]: name for name in ids}
+    ids = sorted([*gymnasium.registry, *BUILT_IN], key=lambda name: _name_and_version(name)[1])
+    latest = {_name_and_version(name)[0]: name for name in ids}
+    if env_id in latest:
+        return latest[env_id]
+    spellings = {_name_and_version(name)[0].lower(): name for name in ids}
     spellings |= {name.lower(): name for name in ids}
     if env_id.lower() in spellings:
         return spellings[env_id.lower()]
@@ -92,16 +125,17 @@ def _comes_with_gymnasium(env_id: str) -> bool:
     return spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")
 
 
-def from_recipe(recipe: dict[str, Any]) -> Any:
-    """The environment that a checkpoint names. A file can choose only among known ones."""
-    name = recipe["env_id"]
-    if name in BUILT_IN and recipe.keys() <= {
-        "env_id",
-        *inspect.signature(BUILT_IN[name]).parameters,
-    }:
-        return make(**recipe)
-    if _comes_with_gymnasium(name):
-        return name
+def from_recipe(recipe: Mapping[str, Any]) -> Simulator:
+    """The environment that a checkpoint names.
+
+    A file can choose only among fastpg's and Gymnasium's own. Any other id could import a module,
+    or hand the file's parameters to code that runs them.
+    """
+    params = dict(recipe)
+    name = params.pop("env_id")
+    compiled = name in BUILT_IN and params.keys() <= {*inspect.signature(BUILT_IN[name]).parameters}
+    if compiled or _comes_with_gymnasium(name):
+        return make_simulator(name, params)
     raise ValueError(f"{name!r} comes with neither fastpg nor Gymnasium; pass env")
 
 
@@ -114,23 +148,17 @@ def _shared_built_in(env_id: str) -> BuiltInEnv:
 
 def as_simulator(env: Any) -> Simulator:
     """The simulator for an id, a fastpg or Gymnasium environment, or a function that makes one."""
-    create = None
     if isinstance(env, str):
-        if _known_id(env) in BUILT_IN:
-            return _shared_built_in(_known_id(env))
-        create = functools.partial(make, env)
-    elif callable(env) and not isinstance(env, gymnasium.Env):
-        create = env
+        name = _known_id(env)
+        return _shared_built_in(name) if name in BUILT_IN else make_simulator(name, {})
+    create = env if callable(env) and not isinstance(env, gymnasium.Env) else None
     made = create() if create else env
     if isinstance(made, Simulator):
         return made
     if isinstance(made, gymnasium.vector.VectorEnv):
         return VectorSimulator(made)
     if isinstance(made, gymnasium.Env):
-        simulator = GymnasiumSimulator(made, create)
-        if isinstance(env, str) and _comes_with_gymnasium(simulator.name):
-            simulator.recipe = {"env_id": simulator.name}
-        return simulator
+        return GymnasiumSimulator(made, create)
     raise ValueError(
         "env must be an id, a fastpg or Gymnasium environment, or a function that makes one, "
         f"not {made!r}"

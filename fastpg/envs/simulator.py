@@ -1,6 +1,7 @@
 """What the rollout loop needs from any kind of environment."""
 
 import abc
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,23 @@ class Instances:
         self.states: Array = np.zeros((count, functions.state_size))
         self.gave_masks = True
 
+    @property
+    def undisturbed(self) -> bool:
+        """Whether they are as the last run left them. Others may share a Python environment."""
+        return True
+
+    def running(
+        self, observations: ObservationFormat, current: Array | None
+    ) -> contextlib.AbstractContextManager[None]:
+        """Brackets a run whose policy reads `observations`, going on from any `current` ones."""
+        return contextlib.nullcontext()
+
+    def reseed(self) -> None:
+        """Have instances that are seeded only once take a seed at their next reset."""
+
+    def correct_returns(self, returns: Array, lengths: Array) -> None:
+        """Put in the true returns of the episodes that have ended, if rewards were wrapped."""
+
     def failure(self, instance: int, action: Array) -> BaseException:
         """Why the last call failed on this instance."""
         return SimulatorError("it reported a failure")
@@ -48,6 +66,7 @@ class Simulator(abc.ABC):
     recipe: dict[str, Any] | None = None  # arguments of `make` that give this environment again
     resumable = False  # whether an instance's state vector is all there is to it
     in_lockstep = False  # whether its instances can only be stepped all together
+    flattens_in_any_order = False  # whether it can follow a policy's order of Dict keys
     step_seconds = 0.05  # decides how work is split; assumed slow until it has been timed
     timed = False
 

@@ -1,6 +1,7 @@
 """Collecting experience, batch after batch."""
 
 import functools
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -114,7 +115,7 @@ class Collector:
         return {"keys": list(self.keys), "first_episode": first, "fleet": arrays}
 
     def restore(self, state: State) -> None:
-        self.drop_open_episodes()
+        self._start_afresh()
         simulator_key, policy_key = map(int, state["keys"])
         self.keys, self.first_episode = (simulator_key, policy_key), int(state["first_episode"])
         if state["fleet"] is None:
@@ -140,6 +141,24 @@ class Collector:
             self._instances = self.simulator.open(count)
         return self._instances
 
+    def _start_afresh(self) -> None:
+        self.drop_open_episodes()
+        if self._instances is not None:
+            self._instances.reseed()
+
+    def _take_over(self, count: int) -> Instances:
+        """The instances. If anyone else has used them, their episodes and seeds are not ours."""
+        instances = self.instances(count)
+        if not instances.undisturbed:
+            self._start_afresh()
+        return instances
+
+    def _running(self, instances: Instances, policy: Policy) -> AbstractContextManager[None]:
+        """Batches are for their policy to read, so they follow its order of keys."""
+        own = self.simulator.observation_format
+        current = None if self.fleet is None else self.fleet.current.observations
+        return instances.running(own.in_key_order(policy.observation_format.key_order), current)
+
     @property
     def _gave_masks(self) -> bool:
         return self._instances is not None and self._instances.gave_masks
@@ -156,7 +175,8 @@ class Collector:
         wanted = (
             whole_number("steps", steps) if episodes is None else whole_number("episodes", episodes)
         )
-        instances: Any = self.instances(simulator.fixed_count or 1)
+        self.require_fit(policy)
+        instances: Any = self._take_over(simulator.fixed_count or 1)
 
         def source(count: int) -> tuple[Batch, Array]:
             instances.fillers = []
@@ -164,7 +184,10 @@ class Collector:
 
         if episodes is not None:
             self.drop_open_episodes()
-        queues = self._queues = self._queues or Queues(len(instances.states), simulator.mask_size)
+        sampler = (policy, policy.behavior(), deterministic)
+        if self._queues is None or self._queues.sampler != sampler:
+            self._queues = Queues(len(instances.states), simulator.mask_size, sampler)
+        queues = self._queues
         if episodes is None:
             return queues.steps(source, wanted)
         try:
@@ -181,8 +204,8 @@ class Collector:
             f"a batch of {steps:,} steps x {count:,} environments",
             steps * count * tapes.bytes_per_step(simulator),
         )
-        tape, instances = tapes.blank_tape(simulator, steps * count), self.instances(count)
-        started = self.fleet is not None
+        tape, instances = tapes.blank_tape(simulator, steps * count), self._take_over(count)
+        started, running = self.fleet is not None, self._running(instances, policy)
         fleet = self.fleet = self.fleet or new_fleet(simulator, instances, count)
         first, total = self.share or (0, count)
         fleet.episodes[:] += 0 if started else first
@@ -191,10 +214,11 @@ class Collector:
         run.groups.row[:] = run.groups.first
         logs, first_times = [], fleet.lengths.copy()
         try:
-            while run.groups.row.min() < steps * count:
-                run.groups.row_stop[:] = count * (steps if simulator.timed else 1)
-                logs += run.advance(tape, 2 + steps // 16)
-                run.raise_failure()
+            with running:
+                while run.groups.row.min() < steps * count:
+                    run.groups.row_stop[:] = count * (steps if simulator.timed else 1)
+                    logs += run.advance(tape, 2 + steps // 16)
+                    run.raise_failure()
         except BaseException:
             self.close()
             raise
@@ -232,20 +256,10 @@ class Collector:
         fleet = new_fleet(simulator, instances, min(count, episodes))
         place = (simulator, instances, fleet, policy, self.keys, self.first_episode)
         run = Run(*place, episodes=episodes, deterministic=deterministic, keep_steps=keep_steps)
-        assembler, groups = tapes.EpisodeAssembler(simulator, run.records, episodes), run.groups
+        assembler = tapes.EpisodeAssembler(simulator, run.records, episodes)
         try:
-            while groups.active.any():
-                widest = int(groups.active.max())
-                rows = max(widest, min(_PACKED_TAPE_BYTES // step_size, 1024 * widest) * keep_steps)
-                groups.row[:] = starts = rows * np.arange(len(groups.row))
-                groups.row_stop[:] = starts + rows
-                tape = assembler.blank_packed_tape(rows * len(starts))
-                for log in run.advance(tape, min(episodes // widest + 2, 256)):
-                    assembler.note(log)
-                if keep_steps:
-                    begun = min(int(run.plan.next_episode[0]), episodes)
-                    assembler.add(tape, starts, groups.row.copy(), begun)
-                run.raise_failure()
+            with self._running(instances, policy):
+                self._run_to_the_end(run, assembler)
         except BaseException as error:
             if keep_steps and assembler.lengths.any():
                 error.finished = assembler.batch(masked=self._gave_masks)  # type: ignore[attr-defined]
@@ -254,6 +268,22 @@ class Collector:
         finally:
             self.first_episode += episodes
         return assembler
+
+    def _run_to_the_end(self, run: Run, assembler: tapes.EpisodeAssembler) -> None:
+        groups, episodes, keep_steps = run.groups, run.plan.episodes, run.plan.keep_steps
+        step_size = tapes.bytes_per_step(self.simulator)
+        while groups.active.any():
+            widest = int(groups.active.max())
+            rows = max(widest, min(_PACKED_TAPE_BYTES // step_size, 1024 * widest) * keep_steps)
+            groups.row[:] = starts = rows * np.arange(len(groups.row))
+            groups.row_stop[:] = starts + rows
+            tape = assembler.blank_packed_tape(rows * len(starts))
+            for log in run.advance(tape, min(episodes // widest + 2, 256)):
+                assembler.note(log)
+            if keep_steps:
+                begun = min(int(run.plan.next_episode[0]), episodes)
+                assembler.add(tape, starts, groups.row.copy(), begun)
+            run.raise_failure()
 
 
 def _arrays_of(fleet: Fleet) -> list[Array]:

@@ -1,7 +1,8 @@
 """Batches from environments that can only be stepped all together.
 
 Some of their steps are fillers, and none can pause once it has given enough. So each one's real
-steps go into a queue, and batches are cut from the queues.
+steps go into a queue, and batches are cut from the queues. What is left over serves the next batch
+only if the same policy, unchanged, is to collect it.
 """
 
 import functools
@@ -21,7 +22,8 @@ _RECORDED = ("observations", "actions", "log_probs", "rewards", "terminated", "t
 
 
 class Queues:
-    def __init__(self, count: int, mask_size: int) -> None:
+    def __init__(self, count: int, mask_size: int, sampler: object) -> None:
+        self.sampler = sampler  # stands for whatever chose the queued actions
         self._parts: list[list[Steps]] = [[] for _ in range(count)]
         self._steps, self._episodes = np.zeros((2, count), np.int64)
         self._mask_size, self._masked = mask_size, False
@@ -30,8 +32,6 @@ class Queues:
         while self._steps.min() < steps:
             self._fill(*source(steps - int(self._steps.min())))
         lanes = [self._take(lane, steps) for lane in range(len(self._parts))]
-        for lane in np.flatnonzero(self._steps > steps):  # or its steps would grow ever staler
-            self._take(lane, self._steps[lane] - steps)
         data = {name: np.stack([lane[name] for lane in lanes], axis=1) for name in lanes[0]}
         ended = data["terminated"] | data["truncated"]
         final = (data["returns"][ended], data["times"][ended] + 1, data["next_observations"][ended])

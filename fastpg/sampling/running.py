@@ -133,7 +133,10 @@ class Run:
         if not isinstance(self._simulator, BuiltInEnv) and groups.steps.any():
             self._time_simulator(time.perf_counter() - began)
         ranges = map(slice, starts.tolist(), groups.ending.tolist())
-        return [Endings._make([column[used] for column in log]) for used in ranges]
+        logs = [Endings._make([column[used] for column in log]) for used in ranges]
+        for ended in logs:
+            self._instances.correct_returns(ended.returns, ended.lengths)
+        return logs
 
     def _time_simulator(self, seconds: float) -> None:
         each = seconds * min(self.threads, len(self.groups.steps)) / self.groups.steps.sum()
