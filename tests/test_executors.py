@@ -102,3 +102,19 @@ def test_a_killed_worker_changes_nothing(executor, tmp_path):
     here = fastpg.BaselinePG(create, seed=0)
     here.learn(episodes=30)
     np.testing.assert_array_equal(here.policy.params, there.policy.params)
+
+
+def test_ids_registered_at_run_time_reach_the_workers(executor, monkeypatch):
+    def register(name, entry_point, **kwargs):
+        spec = gymnasium.envs.registration.EnvSpec(name, entry_point, kwargs=kwargs)
+        monkeypatch.setitem(gymnasium.registry, name, spec)
+
+    policy = random_policy(Counter())
+    for length in (3, 4):  # the second definition replaces the first
+        register("Late-v0", "toys:Counter", length=length)
+        for env in ("Late-v0", lambda: gymnasium.make("Late-v0")):
+            assert {*fastpg.evaluate(env, policy, episodes=4, executor=executor)} == {length}
+    register("Inner-v0", lambda: Counter(6))
+    register("Outer-v0", lambda: gymnasium.make("Inner-v0"))
+    outcome = fastpg.compare("Outer-v0", "vanilla", seeds=2, episodes=2, executor=executor)
+    assert outcome.scores["vanilla"].tolist() == [6, 6]

@@ -70,3 +70,18 @@ def random_policy(env, hidden=(), scale=0.3, **options):
 def assert_same_batch(first, second):
     for name in (*FIELDS, "next_observations", "episode_returns"):
         np.testing.assert_array_equal(getattr(first, name), getattr(second, name), err_msg=name)
+
+
+def vector_of(kind, makers, mode="NextStep"):
+    """A vector environment: "sync", "async", or "piped" for one without shared memory."""
+    if kind == "sync":
+        return gymnasium.vector.SyncVectorEnv(makers, autoreset_mode=mode)
+    shared = kind == "async"
+    return gymnasium.vector.AsyncVectorEnv(makers, shared_memory=shared, autoreset_mode=mode)
+
+
+class Opaque(gymnasium.vector.VectorWrapper):
+    """A vector wrapper with a `step` of its own, which may therefore count on filler steps."""
+
+    def step(self, actions):
+        return self.env.step(actions)
