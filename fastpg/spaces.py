@@ -272,6 +272,12 @@ class ActionFormat:
         firsts = np.cumsum(self.choices) - self.choices
         return not np.logical_or.reduceat(mask_rows, firsts, axis=1).all()
 
+    def each(self, rows: Array) -> list[Any]:
+        """`for_environment` of every row."""
+        if self.discrete and not self.shape:
+            return rows.ravel().tolist()
+        return [self.for_environment(row, ()) for row in rows]
+
     def for_environment(self, rows: Array, leading: Shape) -> Any:
         """A copy in the space's own type: a bare int for a single Discrete action."""
         if self.discrete and not leading + self.shape:

@@ -140,9 +140,9 @@ class _EnvInstances(PythonInstances):
     def step_slots(
         self, slots: list[int], actions: Array, observations: Array, masks: Array
     ) -> Iterator[tuple[Any, Any, Any]]:
+        chosen = self._actions.each(actions)
         for row, slot in enumerate(slots):
-            action = self._actions.for_environment(actions[row], ())
-            observation, reward, terminated, truncated, info = self._envs[slot].step(action)
+            observation, reward, terminated, truncated, info = self._envs[slot].step(chosen[row])
             mask, method = info.get("action_mask"), self._mask_methods[slot]
             if terminated or truncated:
                 mask = method = None  # nothing is chosen in a final state

@@ -1,5 +1,6 @@
 """Noticing that someone else has used an environment between two collections."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -36,13 +37,18 @@ class Seal:
         while self._shadowed:
             env, name, hidden = self._shadowed.pop()
             if hidden is None:
-                vars(env).pop(name, None)
+                with contextlib.suppress(AttributeError):
+                    delattr(env, name)
             else:
-                vars(env)[name] = hidden
+                setattr(env, name, hidden)
 
     def _shadow(self, env: object, name: str, shadow: object) -> None:
-        self._shadowed.append((env, name, vars(env).get(name)))
-        vars(env)[name] = shadow
+        # Not through `vars(env)`, after which CPython reads all its attributes more slowly.
+        found = getattr(env, name)
+        method: Any = getattr(type(env), name, None)
+        from_class = hasattr(method, "__get__") and found == method.__get__(env)
+        self._shadowed.append((env, name, None if from_class else found))
+        setattr(env, name, shadow)
 
     def _move(self, method: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         self.lift()
