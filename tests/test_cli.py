@@ -109,6 +109,11 @@ def test_a_signal_saves_first(start_python, tmp_path, number):
     assert fastpg.load(tmp_path / "a").steps >= first
 
 
+def test_a_gymnasium_id_is_saved_with_its_parameters(run):
+    run("train Taxi --env-param max_steps=7 --algo vanilla --episodes 10 --save taxi")
+    assert fastpg.load("taxi").learn(episodes=10).steps[-1] == 140
+
+
 def test_naming_the_environment_again_keeps_its_parameters(run):
     run("train CartPole-v1 --env-param max_steps=20 --algo vanilla --episodes 10 --save first")
     run("train cartpole --resume first --episodes 0 --save second")

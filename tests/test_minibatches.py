@@ -43,7 +43,9 @@ def one_step(kind, env, **options):
     policy = random_policy(env, (9, 5), 0.2)
     agent = kind(env, policy, batch_size=200, critic_hidden=(3,), **RAW | options)
     batch = fastpg.rollout(env, policy, steps=50, num_envs=3, seed=0)
-    policy.params += (0.3 if env == "Acrobot-v1" else 0.1) * np.random.default_rng(2).normal(size=policy.params.size)
+    policy.params += (0.3 if env == "Acrobot-v1" else 0.1) * np.random.default_rng(2).normal(
+        size=policy.params.size
+    )
     return agent, batch
 
 

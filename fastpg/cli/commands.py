@@ -17,8 +17,7 @@ import numpy as np
 from fastpg.algorithms.agent import Agent
 from fastpg.algorithms.catalog import ALGORITHMS, algorithm_named
 from fastpg.c_api import write_library
-from fastpg.envs.registry import BUILT_IN, as_simulator, make
-from fastpg.envs.simulator import Simulator
+from fastpg.envs.registry import BUILT_IN, as_simulator, make_simulator
 from fastpg.experiments import comparison
 from fastpg.experiments.loading import CheckpointError, load
 from fastpg.experiments.scoring import steps_to_score
@@ -182,10 +181,7 @@ def _environment(arguments: Namespace) -> Any:
         if name not in gymnasium.registry or name in members:
             found = members[name if name in members else choice(f"name in {module}", name, members)]
             return functools.partial(found, **params) if params else found
-    if name is None or not params:
-        return name
-    made = make(name, **params)
-    return made if isinstance(made, Simulator) else functools.partial(make, name, **params)
+    return name if name is None or not params else make_simulator(name, params)
 
 
 def _new_agent(arguments: Namespace) -> Agent:

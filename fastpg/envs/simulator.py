@@ -86,10 +86,6 @@ class Simulator(abc.ABC):
     def check_states(self, states: Array) -> None:  # noqa: B027
         """Refuse state vectors from outside that the dynamics could not safely step from."""
 
-    def shares_object_with(self, other: "Simulator") -> bool:
-        """Whether stepping one disturbs the other's episodes."""
-        return self.borrowed is not None and self.borrowed is other.borrowed
-
     @abc.abstractmethod
     def open(self, count: int) -> Instances:
         """Create `count` instances, which have yet to be reset."""

@@ -32,6 +32,7 @@ def _from_format_1(tree: State) -> None:
     }
 
     learnt = tree["learnt"]
+    learnt["policy"]["key_order"] = None  # which is that of the environment
     learnt.setdefault("policy_was_supplied", True)
     if "observed" in learnt:
         learnt["scaler"] = {"observed": learnt["observed"]}

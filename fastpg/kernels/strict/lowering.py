@@ -15,21 +15,21 @@ from numba.core.lowering import Lower
 from numba.core.registry import CPUDispatcher
 from numba.core.typed_passes import NativeLowering
 from numba.core.untyped_passes import InlineInlinables
+from numpy.typing import NDArray
 
 from fastpg.kernels.strict.faults import UNPLACED, Place, status_code
 from fastpg.kernels.strict.guards import GUARDS, Operation
 from fastpg.kernels.strict.unrolling import unroll_hints
-from fastpg.runtime.arrays import Array
 from fastpg.simd.values import emitting_into
 
 _LARGEST_EMBEDDED = 10**6  # bytes; Numba points into a larger or strided array, and copies the rest
 
 # Machine code holds the addresses of these, and is never unloaded.
-_frozen_arrays: dict[tuple[object, ...], Array] = {}
+_frozen_arrays: dict[tuple[object, ...], NDArray[Any]] = {}
 _environments: list[object] = []
 
 
-def _frozen(array: Array) -> Array:
+def _frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A private copy, which all functions that name an equal array share."""
     copy = array.copy(order="A")
     digest = hashlib.sha256(copy.ravel(order="A").view(np.uint8).data).digest()
