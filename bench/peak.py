@@ -6,9 +6,9 @@ import timeit
 import numba
 import numpy as np
 
-from fastpg.simd.inlining import inline
-from fastpg.simd.lanes import LANES, lane_numbers, lane_sum, multiply_add
-from fastpg.simd.values import FLOAT32
+from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.lanes import LANES, lane_numbers, lane_sum, multiply_add
+from fastpg.compiler.simd.values import FLOAT32
 
 CHAINS, ROUNDS = 12, 10**7
 

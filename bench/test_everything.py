@@ -15,7 +15,7 @@ import fastpg
 from fastpg import c_api, kernels
 from fastpg.algorithms.catalog import ALGORITHMS
 from fastpg.envs.registry import BUILT_IN
-from fastpg.layouts import HOSTED_ESTIMATORS, HostSeries
+from fastpg.records import HOSTED_ESTIMATORS, HostSeries
 
 SHAPES = [(37, 3), (1001, 77), (3001, 1333)]
 

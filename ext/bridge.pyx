@@ -7,13 +7,13 @@ from libc.stdint cimport int64_t, intptr_t, uint8_t, uint64_t
 
 import numpy as np
 
-from fastpg.layouts import Functions
+from fastpg.records import Functions
 
 cnp.import_array()
 
 
 def call(intptr_t function, block):
-    """Call a simulator's block function on the arrays of a `layouts.Block`."""
+    """Call a simulator's block function on the arrays of a `records.Block`."""
     cdef fastpg_block native = fastpg_block(
         size=block.size,
         context=data(block.context),

@@ -21,7 +21,7 @@ from libc.string cimport memcpy, memset
 
 import os
 
-from fastpg.layouts import Task
+from fastpg.records import Task
 from fastpg.runtime.threads import recruit
 
 cnp.import_array()
@@ -47,7 +47,7 @@ cdef enum:
     SIGNAL_CHECK_MILLISECONDS = 50
     SPINS_BEFORE_SLEEP = 2_000_000  # about 0.5 ms, which spans the Python between two updates
 
-cdef enum:  # where the fields of layouts.Task lie among the words
+cdef enum:  # where the fields of records.Task lie among the words
     TASK_INDEX, TASK_COUNT, TASK_WORKER, TASK_POLL, TASK_JOB
 
 cdef union Word:

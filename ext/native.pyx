@@ -7,7 +7,7 @@ from libc.stdint cimport int32_t, int64_t, intptr_t
 
 import numpy as np
 
-from fastpg.layouts import Functions
+from fastpg.records import Functions
 
 ABI_VERSION = FASTPG_ABI_VERSION
 

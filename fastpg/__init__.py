@@ -9,8 +9,8 @@ from fastpg.algorithms.natural import NaturalPG
 from fastpg.algorithms.ppo import PPO
 from fastpg.algorithms.trpo import TRPO
 from fastpg.algorithms.vanilla import BaselinePG, VanillaPG
-from fastpg.batch import Batch
 from fastpg.c_api import get_include
+from fastpg.data.batch import Batch
 from fastpg.envs.native import NativeEnv
 from fastpg.envs.numba_env import NumbaEnv
 from fastpg.envs.registry import make
@@ -19,6 +19,12 @@ from fastpg.estimators.conventions import (
     from_episode_starts,
     next_step_autoreset,
     same_step_autoreset,
+)
+from fastpg.estimators.importance import (
+    cumulative_log_weights,
+    effective_sample_size,
+    mixture_log_weights,
+    trajectory_log_weights,
 )
 from fastpg.estimators.off_policy import OffPolicyValue, off_policy_value
 from fastpg.estimators.returns import (
@@ -31,18 +37,10 @@ from fastpg.estimators.returns import (
     vtrace,
 )
 from fastpg.estimators.standardize import normalize_advantages
-from fastpg.estimators.weights import (
-    cumulative_log_weights,
-    effective_sample_size,
-    mixture_log_weights,
-    trajectory_log_weights,
-)
 from fastpg.experiments.comparison import Comparison, compare
 from fastpg.experiments.diagnostics import GradientStatistics, gradient_statistics
 from fastpg.experiments.loading import CheckpointError, load
 from fastpg.experiments.warmup import warmup
-from fastpg.function_policy import FunctionPolicy
-from fastpg.layouts import VTrace
 from fastpg.learning.advantages import estimate_advantages
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.network import NetworkCritic
@@ -50,7 +48,9 @@ from fastpg.learning.gradients import policy_gradient
 from fastpg.learning.moves import DivergenceError, move_policy
 from fastpg.learning.optimizers import Ascent
 from fastpg.learning.reuse.value import ImportanceSampledValue
-from fastpg.policies import CategoricalPolicy, GaussianPolicy, Policy
+from fastpg.policies.base import CategoricalPolicy, GaussianPolicy, Policy
+from fastpg.policies.law import FunctionPolicy
+from fastpg.records import VTrace
 from fastpg.runtime.state import Stateful
 from fastpg.runtime.threads import get_num_threads, set_num_threads
 from fastpg.sampling.collector import Collector

@@ -11,11 +11,11 @@ from typing import Any, get_type_hints
 
 import numpy as np
 
+from fastpg.compiler.cache import kernel
 from fastpg.envs._native import ABI_VERSION, api_capsule
-from fastpg.layouts import HOSTED_ESTIMATORS, Acting, HostSeries
-from fastpg.layouts.estimators import ESTIMATORS, FLAG_ARRAYS
+from fastpg.records import HOSTED_ESTIMATORS, Acting, HostSeries
+from fastpg.records.estimators import ESTIMATORS, FLAG_ARRAYS
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.cache import kernel
 
 
 def get_include() -> str:
@@ -64,7 +64,7 @@ def capsule(abi_version: int) -> object:
 
 def write_library(directory: str | os.PathLike[str]) -> tuple[Path, Path]:
     """Write `libfastpg.a` and `fastpg.h`, for this CPU or the one that NUMBA_CPU_NAME names."""
-    from fastpg.runtime.compiler import compile_kernel
+    from fastpg.compiler.objects import compile_kernel
 
     Path(directory).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as staging:

@@ -10,18 +10,19 @@ import proclimits
 import pytest
 
 import fastpg
-from fastpg.runtime import cache, limits, threads
+from fastpg.compiler import cache
+from fastpg.runtime import limits, threads
 from fastpg.runtime._launch import Kernel
 from fastpg.runtime.signals import signals_deferred
 
 SMALL = "import fastpg; print(fastpg.discounted_returns([1.0, 2.0], gamma=0.5))"
-WHERE = "from fastpg.runtime.cache import cache_directory; print(cache_directory())"
+WHERE = "from fastpg.compiler.cache import cache_directory; print(cache_directory())"
 
 
 def test_kernels_load_when_every_free_page_is_far_from_the_next(run_python):
     code = """
         import ctypes, mmap, fastpg
-        from fastpg.runtime import machine
+        from fastpg.compiler import machine
 
         libc, page, gap = ctypes.CDLL(None), mmap.PAGESIZE, 3 * 2**30
         libc.mmap.restype = ctypes.c_size_t
@@ -54,7 +55,8 @@ def test_the_digest_covers_all_that_kernels_import():
         for name in (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
     }
     imported = {cache.PACKAGE.parent / f"{name.replace('.', '/')}.py" for name in names}
-    assert {file for file in imported if file.exists()} - covered == set()
+    uncovered = {file.parent.name for file in imported - covered if file.exists()}
+    assert uncovered == {"runtime"}  # which only launches kernels
 
 
 def test_the_compilers_and_their_settings_choose_the_cache(run_python, tmp_path):

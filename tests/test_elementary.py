@@ -2,7 +2,7 @@ import numba
 import numpy as np
 import pytest
 
-from fastpg.simd.elementary import exp, log, sin_cos, tanh
+from fastpg.compiler.simd.elementary import exp, log, sin_cos, tanh
 
 
 @numba.njit

@@ -6,14 +6,14 @@ from typing import ClassVar, TypeAlias
 
 from fastpg.algorithms import shared_options
 from fastpg.algorithms.agent import Agent
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.learning.advantages import ADVANTAGES, Advantages, estimate_advantages
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.exact import ExactCritic
 from fastpg.learning.critics.least_squares import Features, least_squares_critic
 from fastpg.learning.critics.network import NetworkCritic
 from fastpg.learning.scaling import ObservationScaler
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import fraction, non_negative, whole_number, widths
 from fastpg.training.algorithm import Quota

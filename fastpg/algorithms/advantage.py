@@ -2,7 +2,7 @@
 
 from fastpg.algorithms import shared_options
 from fastpg.algorithms.actor_critic import TextbookActorCritic
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.learning.gradients import weighted_scores
 from fastpg.learning.optimizers import Ascent
 from fastpg.runtime.arrays import Array

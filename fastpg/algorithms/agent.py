@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
-from fastpg.logged import logged_episode
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.files import PathLike
+from fastpg.sampling.logged import logged_episode
 from fastpg.sampling.one_off import evaluate
 from fastpg.training.algorithm import Algorithm
 from fastpg.training.checkpoint import write_checkpoint

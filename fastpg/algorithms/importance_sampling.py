@@ -5,14 +5,14 @@ import math
 
 from fastpg.algorithms import shared_options
 from fastpg.algorithms.agent import Agent
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.learning.gradients import parameter_units
 from fastpg.learning.reuse.episodes import EpisodeStore
 from fastpg.learning.reuse.proposals import SearchSettings, critics_proposal, papers_proposal
 from fastpg.learning.reuse.trials import STARTING_TRIALS, Trials
 from fastpg.learning.reuse.value import ImportanceSampledValue
 from fastpg.learning.trust_region import line_search
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
 from fastpg.runtime.checks import fraction, non_negative, positive, whole_number
 from fastpg.training.algorithm import Quota, Report
 from fastpg.training.options import Option, Real, one_of, optional

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastpg.algorithms import shared_options
 from fastpg.algorithms.actor_critic import TextbookActorCritic
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.estimators.standardize import normalize_advantages
 from fastpg.learning.gradients import parameter_units, weighted_scores
 from fastpg.learning.moves import move_policy

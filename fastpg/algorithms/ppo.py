@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from fastpg.algorithms import shared_options
 from fastpg.algorithms.actor_critic import ActorCritic
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.learning.actor import MinibatchActor
 from fastpg.learning.losses import Loss, clipped_surrogate
 from fastpg.learning.minibatches import Minibatches

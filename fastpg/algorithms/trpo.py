@@ -4,7 +4,7 @@ import numpy as np
 
 from fastpg.algorithms import shared_options
 from fastpg.algorithms.actor_critic import ActorCritic
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.estimators.standardize import normalize_advantages
 from fastpg.learning.gradients import weighted_scores
 from fastpg.learning.trust_region import Fisher, Verdict, line_search

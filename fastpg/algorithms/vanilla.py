@@ -2,7 +2,7 @@
 
 from fastpg.algorithms import shared_options
 from fastpg.algorithms.agent import Agent
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.learning.baselines import BASELINES, StateFunction, make_baseline
 from fastpg.learning.optimizers import Ascent
 from fastpg.learning.sampled_returns import Q_ESTIMATORS, QEstimator, SampledReturns

@@ -17,12 +17,12 @@ import numpy as np
 from fastpg.algorithms.agent import Agent
 from fastpg.algorithms.catalog import ALGORITHMS, algorithm_named
 from fastpg.c_api import write_library
+from fastpg.compiler import machine
+from fastpg.compiler.cache import cache_directory
 from fastpg.envs.registry import BUILT_IN, as_simulator, make_simulator
 from fastpg.experiments import comparison
 from fastpg.experiments.loading import CheckpointError, load
 from fastpg.experiments.scoring import steps_to_score
-from fastpg.runtime import machine
-from fastpg.runtime.cache import cache_directory
 from fastpg.runtime.checks import choice, whole_number
 from fastpg.runtime.files import require_writable
 from fastpg.runtime.threads import get_num_threads

@@ -1,6 +1,6 @@
 from numpy.typing import DTypeLike
 
-from fastpg.layouts import Block, Functions
+from fastpg.records import Block, Functions
 
 def call(function: int, block: Block) -> int: ...
 

@@ -1,4 +1,4 @@
-from fastpg.layouts import Functions
+from fastpg.records import Functions
 from fastpg.runtime.arrays import Array
 
 ABI_VERSION: int

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from fastpg.compiler.cache import kernel
 from fastpg.envs.compiled import CompiledEnv
 from fastpg.envs.simulator import Instances
-from fastpg.layouts import LARGEST_UNROLLED, Functions
+from fastpg.records import LARGEST_UNROLLED, Functions
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.cache import kernel
 
 
 class BuiltInEnv(CompiledEnv):

@@ -9,7 +9,7 @@ from gymnasium import Space
 
 from fastpg.envs import _bridge
 from fastpg.envs.simulator import Instances, Simulator
-from fastpg.layouts import Block, Sizes
+from fastpg.records import Block, Sizes
 from fastpg.runtime.arrays import Array, finite_array
 from fastpg.runtime.checks import whole_number
 

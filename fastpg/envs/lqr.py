@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 
 from fastpg.envs.builtin import BuiltInEnv
 from fastpg.envs.solvable import Solvable
-from fastpg.layouts import MAX_LQR_SIZE
+from fastpg.records import MAX_LQR_SIZE
 from fastpg.runtime.arrays import Array, finite_array
 from fastpg.runtime.checks import non_negative, whole_number
 

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import Space
 
-from fastpg.envs.compiled import CompiledEnv
-from fastpg.envs.simulator import Instances, SimulatorError
-from fastpg.layouts import Functions
-from fastpg.runtime.arrays import Array, as_array, finite_array
-from fastpg.runtime.checks import whole_number
-from fastpg.runtime.user_code import (
+from fastpg.compiler.user_code import (
     UserCode,
     check_function,
     described,
     described_returning,
     explained,
 )
+from fastpg.envs.compiled import CompiledEnv
+from fastpg.envs.simulator import Instances, SimulatorError
+from fastpg.records import Functions
+from fastpg.runtime.arrays import Array, as_array, finite_array
+from fastpg.runtime.checks import whole_number
 
 if TYPE_CHECKING:
     from fastpg.kernels.simulators.one_hot import OneHot

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fastpg.data.spaces import ObservationFormat
 from fastpg.envs._bridge import PythonSimulator
 from fastpg.envs.portable import Env, PortableMaker
 from fastpg.envs.scores import Score, Scorekeeper
 from fastpg.envs.seal import Seal
 from fastpg.envs.simulator import Instances, Simulator
 from fastpg.runtime.arrays import Array
-from fastpg.spaces import ObservationFormat
 
 MaskMethod = Callable[[], Any]
 

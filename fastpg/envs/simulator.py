@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from fastpg.layouts import Functions
+from fastpg.data.spaces import ActionFormat, ObservationFormat
+from fastpg.records import Functions
 from fastpg.runtime.arrays import Array
-from fastpg.spaces import ActionFormat, ObservationFormat
 
 
 class SimulatorError(RuntimeError):

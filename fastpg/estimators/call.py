@@ -9,8 +9,8 @@ import numpy as np
 
 from fastpg.estimators.layout import FLOAT32, FLOAT64, Layout, layout_of, result_type
 from fastpg.estimators.windows import sweep_windows
-from fastpg.layouts import Series
-from fastpg.layouts.estimators import (
+from fastpg.records import Series
+from fastpg.records.estimators import (
     BOTH_KINDS_OF_VALUE,
     ESTIMATORS,
     FLAG_ARRAYS,

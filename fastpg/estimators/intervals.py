@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
-from fastpg.layouts import StepTotals
+from fastpg.compiler.cache import kernel
+from fastpg.records import StepTotals
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.cache import kernel
 
 # Raising any of these three trades width for coverage. bench/test_intervals.py measures both.
 UNSEEN_EPISODES = 2.0  # how many more like the heaviest one the log may lack
@@ -56,7 +56,7 @@ def unseen_effects(lengths: Array, log_weights: Array, payoffs: Array, normalise
     """
     count, weights = len(lengths), np.exp(np.minimum(log_weights, _LARGEST_LOG_WEIGHT))
     totals = StepTotals._make(np.zeros((len(StepTotals._fields), lengths.max())))
-    kernel("weights.step_totals")(1, 1, count, lengths, weights, payoffs, totals)
+    kernel("importance.step_totals")(1, 1, count, lengths, weights, payoffs, totals)
 
     total = totals.weights + _TINY
     mean, mean_square = total / count, totals.squares / count + _TINY

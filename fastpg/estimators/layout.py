@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastpg import layouts
-from fastpg.layouts import SCAN_WIDTH, TOTAL_SLOT, WIDEST_CHUNK, Extent, Series
-from fastpg.layouts.estimators import Recurrence, recurrence
+from fastpg import records
+from fastpg.compiler.cache import kernel
+from fastpg.records import SCAN_WIDTH, TOTAL_SLOT, WIDEST_CHUNK, Extent, Series
+from fastpg.records.estimators import Recurrence, recurrence
 from fastpg.runtime._arrays import need_no_conversion
 from fastpg.runtime.arrays import Array, as_array
-from fastpg.runtime.cache import kernel
 from fastpg.runtime.checks import whole_number
 from fastpg.runtime.threads import threads_for
 
@@ -55,9 +55,9 @@ class Layout:
             shape, position = tuple(shape[i] for i in self.order), self.order.index(self.axis)
         self.stored_shape, self.steps, self.size = shape, shape[position], math.prod(shape)
         self.slabs, self.inner = math.prod(shape[:position]), math.prod(shape[position + 1 :])
-        self._traversal = self.inner if self.inner <= SCAN_WIDTH else layouts.ACROSS
+        self._traversal = self.inner if self.inner <= SCAN_WIDTH else records.ACROSS
         if self.inner == 1 and self.slabs >= _FEWEST_TRANSPOSED:
-            self._traversal = layouts.TRANSPOSED
+            self._traversal = records.TRANSPOSED
         self._alone = self._divide(1)
 
     def stored(self, name: str, array: Array) -> Array:
@@ -139,7 +139,7 @@ class Layout:
             tasks, extent = 8 * threads - 7, extent._replace(slabs=len(bounds) - 1, bounds=bounds)
         run = kernel("sequences.sweeps.sweep", recurrence, self._traversal, *constants)
         if faults := run(tasks, threads, series, extent):
-            raise ValueError(next(text for fault, text in layouts.FAULTS.items() if faults & fault))
+            raise ValueError(next(text for fault, text in records.FAULTS.items() if faults & fault))
 
     def _divide(self, threads: int) -> tuple[int, Extent]:
         chunk = inner = max(self.inner, 1)

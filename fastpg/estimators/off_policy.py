@@ -4,19 +4,19 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastpg.estimators.intervals import interval, unseen_effects
-from fastpg.estimators.layout import layout_of
-from fastpg.estimators.log_rows import episode_order
-from fastpg.estimators.tails import tail_shape
-from fastpg.estimators.weights import (
+from fastpg.compiler.cache import kernel
+from fastpg.estimators.importance import (
     cumulative_log_weights,
     episode_bounds,
     trajectory_log_weights,
     weight_summary,
 )
-from fastpg.layouts import Stages
+from fastpg.estimators.intervals import interval, unseen_effects
+from fastpg.estimators.layout import layout_of
+from fastpg.estimators.log_rows import episode_order
+from fastpg.estimators.tails import tail_shape
+from fastpg.records import Stages
 from fastpg.runtime.arrays import Array, ArrayLike, as_array, require_finite
-from fastpg.runtime.cache import kernel
 from fastpg.runtime.checks import choice, fraction
 from fastpg.runtime.seeds import derive_seeds
 from fastpg.runtime.threads import threads_for
@@ -243,5 +243,5 @@ def _bootstrap(stages: Stages, key: int) -> tuple[float, Array]:
     groups = RESAMPLES // _LANES + 1
     threads = threads_for(RESAMPLES * (2e-9 * stages.sizes[0] + 1e-10 * len(stages.weights)))
     scratch, out = np.empty((threads, stages.sizes[0], _LANES)), np.empty(groups * _LANES)
-    kernel("weights.bootstrap")(groups, threads, stages, key, groups, scratch, out)
+    kernel("importance.bootstrap")(groups, threads, stages, key, groups, scratch, out)
     return float(out[0]), out[1 : RESAMPLES + 1]

@@ -18,13 +18,13 @@ from typing import TYPE_CHECKING
 
 from fastpg.estimators.call import estimate
 from fastpg.estimators.windows import WINDOWS
-from fastpg.layouts import VTrace
-from fastpg.layouts.estimators import GAMMA, LAM, WINDOW, estimator, ratio_limit, recurrence
+from fastpg.records import VTrace
+from fastpg.records.estimators import GAMMA, LAM, WINDOW, estimator, ratio_limit, recurrence
 from fastpg.runtime.arrays import ArrayLike, Kind, Leading
 
 if TYPE_CHECKING:
+    from fastpg.compiler.simd.lanes import Lanes
     from fastpg.kernels.sequences.step import Step
-    from fastpg.simd.lanes import Lanes
 
 
 @recurrence(slots=2)

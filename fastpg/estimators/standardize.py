@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastpg.estimators.layout import layout_of, result_type
-from fastpg.layouts import COUNT_SLOT, LAST_VALUE_SLOT, TOTAL_SLOT, Series
-from fastpg.layouts.estimators import recurrence
+from fastpg.records import COUNT_SLOT, LAST_VALUE_SLOT, TOTAL_SLOT, Series
+from fastpg.records.estimators import recurrence
 from fastpg.runtime.arrays import Array, ArrayLike, Kind, Leading, as_array, like
 from fastpg.runtime.memory import allocate
 
 if TYPE_CHECKING:
+    from fastpg.compiler.simd.lanes import Lanes
     from fastpg.kernels.sequences.step import Step
-    from fastpg.simd.lanes import Lanes
 
 
 def _deviation(step: Step) -> Lanes:

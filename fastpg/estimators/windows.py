@@ -10,13 +10,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fastpg.estimators.layout import Layout, count_live_steps
-from fastpg.layouts import COUNT_SLOT, Series
-from fastpg.layouts.estimators import Windows, recurrence
+from fastpg.records import COUNT_SLOT, Series
+from fastpg.records.estimators import Windows, recurrence
 from fastpg.runtime.memory import allocate
 
 if TYPE_CHECKING:
+    from fastpg.compiler.simd.lanes import Lanes
     from fastpg.kernels.sequences.step import Step
-    from fastpg.simd.lanes import Lanes
 
 _LONGEST_SHORT_WINDOW = 6  # beyond it, the two passes whose time does not depend on n are faster
 

@@ -14,7 +14,7 @@ from fastpg.algorithms.catalog import algorithm_named
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
 from fastpg.experiments.scoring import CONTINUING_STEPS, steps_to_score
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import whole_number
 from fastpg.runtime.files import PathLike

@@ -7,7 +7,7 @@ import numpy as np
 from fastpg.algorithms.advantage import AdvantagePG
 from fastpg.algorithms.vanilla import VanillaPG
 from fastpg.envs.solvable import Solvable
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import whole_number
 from fastpg.sampling.collector import Collector

@@ -9,7 +9,7 @@ from fastpg.algorithms.catalog import ALGORITHMS
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator, from_recipe
 from fastpg.envs.simulator import Simulator
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
 from fastpg.runtime.checks import choice
 from fastpg.runtime.files import PathLike
 from fastpg.runtime.state import State

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.function_policy import FunctionPolicy
-from fastpg.policies import Gaussians, Policy
+from fastpg.policies.base import Gaussians, Policy
+from fastpg.policies.law import FunctionPolicy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.extras import needing
 

@@ -6,7 +6,7 @@ load on first use.
 
 from typing import Any
 
-from fastpg.layouts.estimators import ESTIMATORS
+from fastpg.records.estimators import ESTIMATORS
 
 _POLICY_FUNCTIONS = ("act", "sample")
 

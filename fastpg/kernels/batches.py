@@ -4,13 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.kernels import policy
-from fastpg.kernels.policy import act, backward, forward, from_row, predict, recall_actions
-from fastpg.kernels.streams import stream_for
-from fastpg.kernels.workspace import workspace
-from fastpg.layouts import BLOCK, Decisions, Scratch, Task
-from fastpg.simd.inlining import inline
-from fastpg.simd.lanes import (
+from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.lanes import (
     LANES,
     broadcast,
     convert,
@@ -21,8 +16,13 @@ from fastpg.simd.lanes import (
     store,
     where,
 )
-from fastpg.simd.native import cancelled, share, stack_array
-from fastpg.simd.values import Pointer
+from fastpg.compiler.simd.memory import cancelled, share, stack_array
+from fastpg.compiler.simd.values import Pointer
+from fastpg.kernels import policy
+from fastpg.kernels.policy import act, backward, forward, from_row, predict, recall_actions
+from fastpg.kernels.streams import stream_for
+from fastpg.kernels.workspace import workspace
+from fastpg.records import BLOCK, Decisions, Scratch, Task
 
 # A float32 sum is moved into its float64 total after this many samples.
 SUMMED_IN_SINGLE = 16 * BLOCK

@@ -1,11 +1,11 @@
 """Independent softmax distributions over the network's outputs. See `policy` for the contract."""
 
+from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.elementary import exp, log
+from fastpg.compiler.simd.lanes import LANES, Lanes, broadcast, convert, load, maximum, store, where
+from fastpg.compiler.simd.values import Pointer
 from fastpg.kernels.streams import draw, uniform32
-from fastpg.layouts import BLOCK, Categorical, Workspace
-from fastpg.simd.elementary import exp, log
-from fastpg.simd.inlining import inline
-from fastpg.simd.lanes import LANES, Lanes, broadcast, convert, load, maximum, store, where
-from fastpg.simd.values import Pointer
+from fastpg.records import BLOCK, Categorical, Workspace
 
 
 @inline

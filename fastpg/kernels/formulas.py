@@ -4,10 +4,10 @@ import functools
 import operator
 from collections.abc import Callable
 
-from fastpg.layouts import Formula
-from fastpg.simd.elementary import exp, log, sqrt, tanh
-from fastpg.simd.lanes import Lanes, broadcast, convert, where
-from fastpg.simd.values import Pointer
+from fastpg.compiler.simd.elementary import exp, log, sqrt, tanh
+from fastpg.compiler.simd.lanes import Lanes, broadcast, convert, where
+from fastpg.compiler.simd.values import Pointer
+from fastpg.records import Formula
 
 _ARITHMETIC: dict[str, Callable[..., Lanes]] = {
     "add": operator.add,

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.elementary import exp
+from fastpg.compiler.simd.lanes import Lanes, broadcast, clip, convert, lane_sum, load, store
+from fastpg.compiler.simd.values import Pointer
 from fastpg.kernels.streams import draw, normal32
-from fastpg.layouts import BLOCK, Gaussian, Workspace
-from fastpg.simd.elementary import exp
-from fastpg.simd.inlining import inline
-from fastpg.simd.lanes import Lanes, broadcast, clip, convert, lane_sum, load, store
-from fastpg.simd.values import Pointer
+from fastpg.records import BLOCK, Gaussian, Workspace
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numba import carray
 
-from fastpg.kernels.own_functions import nothing, read_only
-from fastpg.kernels.strict.faults import attempt
+from fastpg.compiler.simd.decorators import jit
+from fastpg.compiler.simd.memory import copy, stack_array
+from fastpg.compiler.simd.values import Pointer
+from fastpg.compiler.strict.faults import attempt
+from fastpg.compiler.strict.results import nothing, read_only
 from fastpg.kernels.workspace import padded
-from fastpg.layouts import BLOCK, Network, Workspace
-from fastpg.simd.inlining import jit
-from fastpg.simd.native import copy, stack_array
-from fastpg.simd.values import Pointer
+from fastpg.records import BLOCK, Network, Workspace
 
 
 def law_passes(law: Any, inputs: int, size: int, outputs: int) -> dict[str, Callable[..., int]]:

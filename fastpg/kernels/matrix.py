@@ -7,9 +7,9 @@ does not depend on its neighbours or on the size of its batch.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fastpg.runtime import machine
-from fastpg.simd.inlining import inline, jit
-from fastpg.simd.lanes import (
+from fastpg.compiler import machine
+from fastpg.compiler.simd.decorators import inline, jit
+from fastpg.compiler.simd.lanes import (
     LANES,
     Lanes,
     convert,
@@ -19,7 +19,7 @@ from fastpg.simd.lanes import (
     multiply_add,
     store,
 )
-from fastpg.simd.values import Pointer, shuffle
+from fastpg.compiler.simd.values import Pointer, shuffle
 
 _HAS_AVX512 = "+avx512f" in machine.target().features
 # In bytes. A wide tile's four rows of sums take half of the vector registers.

@@ -5,16 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.kernels import policy
-from fastpg.kernels.formulas import evaluate
-from fastpg.kernels.optimizers import adam_step, take_over
-from fastpg.kernels.policy import backward, forward, predict, recall_actions
-from fastpg.kernels.streams import draw, stream_for, uniform64
-from fastpg.kernels.workspace import workspace
-from fastpg.layouts import BLOCK, Behavior, Decisions, Formula, Task, Trainee, Workspace
-from fastpg.simd.elementary import exp, sqrt
-from fastpg.simd.inlining import inline, jit, spliced
-from fastpg.simd.lanes import (
+from fastpg.compiler.simd.decorators import inline, jit, spliced
+from fastpg.compiler.simd.elementary import exp, sqrt
+from fastpg.compiler.simd.lanes import (
     LANES,
     Lanes,
     broadcast,
@@ -26,8 +19,15 @@ from fastpg.simd.lanes import (
     store,
     where,
 )
-from fastpg.simd.native import cancelled, copy, copy_short, stack_array
-from fastpg.simd.values import Pointer
+from fastpg.compiler.simd.memory import cancelled, copy, copy_short, stack_array
+from fastpg.compiler.simd.values import Pointer
+from fastpg.kernels import policy
+from fastpg.kernels.formulas import evaluate
+from fastpg.kernels.optimizers import adam_step, take_over
+from fastpg.kernels.policy import backward, forward, predict, recall_actions
+from fastpg.kernels.streams import draw, stream_for, uniform64
+from fastpg.kernels.workspace import workspace
+from fastpg.records import BLOCK, Behavior, Decisions, Formula, Task, Trainee, Workspace
 
 
 @jit

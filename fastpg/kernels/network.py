@@ -9,12 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.kernels.matrix import Product, multiply, transpose
-from fastpg.kernels.workspace import padded
-from fastpg.layouts import BLOCK, TANH, Network, Workspace
-from fastpg.simd.elementary import tanh
-from fastpg.simd.inlining import inline, jit, spliced
-from fastpg.simd.lanes import (
+from fastpg.compiler.simd.decorators import inline, jit, spliced
+from fastpg.compiler.simd.elementary import tanh
+from fastpg.compiler.simd.lanes import (
     LANES,
     clip,
     first_lanes,
@@ -25,7 +22,10 @@ from fastpg.simd.lanes import (
     store,
     where,
 )
-from fastpg.simd.values import Pointer
+from fastpg.compiler.simd.values import Pointer
+from fastpg.kernels.matrix import Product, multiply, transpose
+from fastpg.kernels.workspace import padded
+from fastpg.records import BLOCK, TANH, Network, Workspace
 
 # With no more samples than this, lanes are better spent on units than on samples.
 FEW_SAMPLES = 8

@@ -1,11 +1,11 @@
 """Adam (Kingma and Ba, 2015), going uphill."""
 
-from fastpg.layouts import Moments, Task
-from fastpg.simd.elementary import sqrt
-from fastpg.simd.inlining import inline, jit
-from fastpg.simd.lanes import LANES, first_lanes, load, store
-from fastpg.simd.native import copy
-from fastpg.simd.values import Pointer
+from fastpg.compiler.simd.decorators import inline, jit
+from fastpg.compiler.simd.elementary import sqrt
+from fastpg.compiler.simd.lanes import LANES, first_lanes, load, store
+from fastpg.compiler.simd.memory import copy
+from fastpg.compiler.simd.values import Pointer
+from fastpg.records import Moments, Task
 
 FIRST_DECAY = 0.9
 

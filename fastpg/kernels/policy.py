@@ -15,19 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.kernels import categorical, gaussian, network
-from fastpg.kernels.workspace import padded
-from fastpg.layouts import (
-    BLOCK,
-    Categorical,
-    Decisions,
-    Gaussian,
-    LinkedNetwork,
-    Network,
-    Workspace,
-)
-from fastpg.simd.inlining import by_record, inline, jit, spliced
-from fastpg.simd.lanes import (
+from fastpg.compiler.simd.decorators import by_record, inline, jit, spliced
+from fastpg.compiler.simd.lanes import (
     LANES,
     first_lanes,
     is_finite,
@@ -37,8 +26,19 @@ from fastpg.simd.lanes import (
     minimum,
     store,
 )
-from fastpg.simd.native import call_with_struct
-from fastpg.simd.values import Pointer
+from fastpg.compiler.simd.memory import call_with_struct
+from fastpg.compiler.simd.values import Pointer
+from fastpg.kernels import categorical, gaussian, network
+from fastpg.kernels.workspace import padded
+from fastpg.records import (
+    BLOCK,
+    Categorical,
+    Decisions,
+    Gaussian,
+    LinkedNetwork,
+    Network,
+    Workspace,
+)
 
 
 def _head_function(name: str) -> Any:

@@ -2,10 +2,25 @@
 
 from typing import Any
 
+from fastpg.compiler.simd.decorators import inline, jit
+from fastpg.compiler.simd.lanes import (
+    LANES,
+    clip,
+    first_lanes,
+    is_finite,
+    lane_bits,
+    load,
+    lowest_bit,
+    minimum,
+    prefetch,
+    store,
+)
+from fastpg.compiler.simd.memory import call_with_struct, cancelled, copy, copy_short, fetch_add
+from fastpg.compiler.simd.values import Pointer
 from fastpg.kernels.policy import act, from_row
 from fastpg.kernels.streams import stream_for
 from fastpg.kernels.workspace import workspace
-from fastpg.layouts import (
+from fastpg.records import (
     BAD_ACTION,
     BAD_OBSERVATION,
     BAD_REWARD,
@@ -22,21 +37,6 @@ from fastpg.layouts import (
     Tape,
     Task,
 )
-from fastpg.simd.inlining import inline, jit
-from fastpg.simd.lanes import (
-    LANES,
-    clip,
-    first_lanes,
-    is_finite,
-    lane_bits,
-    load,
-    lowest_bit,
-    minimum,
-    prefetch,
-    store,
-)
-from fastpg.simd.native import call_with_struct, cancelled, copy, copy_short, fetch_add
-from fastpg.simd.values import Pointer
 
 
 @inline

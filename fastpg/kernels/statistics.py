@@ -1,10 +1,10 @@
 """Sums over the rows of a matrix."""
 
+from fastpg.compiler.simd.lanes import convert, first_lanes, load, minimum, multiply_add, store
+from fastpg.compiler.simd.memory import cancelled
+from fastpg.compiler.simd.values import Pointer
 from fastpg.kernels.matrix import Product, multiply
-from fastpg.layouts import SCAN_WIDTH, Task
-from fastpg.simd.lanes import convert, first_lanes, load, minimum, multiply_add, store
-from fastpg.simd.native import cancelled
-from fastpg.simd.values import Pointer
+from fastpg.records import SCAN_WIDTH, Task
 
 
 def centred_sums(

@@ -6,10 +6,10 @@ Every episode has streams of its own, so no result depends on which thread or la
 import math
 from typing import Any
 
-from fastpg.simd.elementary import log, sin_cos, sqrt
-from fastpg.simd.inlining import inline
-from fastpg.simd.lanes import Lanes
-from fastpg.simd.values import FLOAT32, FLOAT64, INT32
+from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.elementary import log, sin_cos, sqrt
+from fastpg.compiler.simd.lanes import Lanes
+from fastpg.compiler.simd.values import FLOAT32, FLOAT64, INT32
 
 INCREMENT = 0x9E3779B97F4A7C15 - 2**64
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fastpg.layouts import BLOCK, Scratch, Task, Workspace
-from fastpg.simd.inlining import inline
-from fastpg.simd.lanes import LANES
-from fastpg.simd.native import aligned
+from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.lanes import LANES
+from fastpg.compiler.simd.memory import aligned
+from fastpg.records import BLOCK, Scratch, Task, Workspace
 
 
 @inline

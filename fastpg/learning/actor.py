@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastpg.batch import Batch
-from fastpg.layouts import BLOCK, Behavior
+from fastpg.data.batch import Batch
 from fastpg.learning.losses import Loss
 from fastpg.learning.minibatches import Lesson, Minibatches, make_trainee, train
 from fastpg.learning.moves import move_policy
 from fastpg.learning.optimizers import Adam
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
+from fastpg.records import BLOCK, Behavior
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import Stateful
 

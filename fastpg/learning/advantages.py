@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.estimators.returns import gae, td_advantages
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.exact import ExactCritic

@@ -8,12 +8,12 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpg.batch import Batch
-from fastpg.estimators.weights import episode_bounds
-from fastpg.layouts import BLOCK, Decisions
-from fastpg.policies import Policy
+from fastpg.compiler.cache import kernel
+from fastpg.data.batch import Batch
+from fastpg.estimators.importance import episode_bounds
+from fastpg.policies.base import Policy
+from fastpg.records import BLOCK, Decisions
 from fastpg.runtime.arrays import Array, as_array, require_finite
-from fastpg.runtime.cache import kernel
 from fastpg.runtime.checks import finite_number, require_memory
 from fastpg.runtime.threads import threads_for
 

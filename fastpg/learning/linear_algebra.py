@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fastpg.compiler.cache import kernel
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.cache import kernel
 
 
 def cross_products(left: Array, right: Array) -> Array:

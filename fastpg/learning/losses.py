@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from fastpg.layouts import Formula
+from fastpg.records import Formula
 from fastpg.runtime.arrays import Array
 
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpg.layouts import BLOCK, Behavior, Trainee
+from fastpg.compiler.cache import kernel
 from fastpg.learning.losses import Loss
 from fastpg.learning.moves import require_not_diverged
 from fastpg.learning.optimizers import Adam
-from fastpg.models import Layers
+from fastpg.policies.network import Layers
+from fastpg.records import BLOCK, Behavior, Trainee
 from fastpg.runtime._arrays import aligned_empty
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.cache import kernel
 from fastpg.runtime.threads import threads_for
 
 _FLOAT32 = np.dtype(np.float32)

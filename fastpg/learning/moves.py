@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from fastpg.batch import Batch
-from fastpg.policies import Policy
+from fastpg.data.batch import Batch
+from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)

@@ -3,15 +3,15 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastpg.batch import Batch
-from fastpg.layouts import Moments
+from fastpg.compiler.cache import kernel
+from fastpg.data.batch import Batch
 from fastpg.learning.gradients import parameter_units
 from fastpg.learning.moves import move_policy
 from fastpg.learning.normalization import RunningMoments
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
+from fastpg.records import Moments
 from fastpg.runtime._arrays import aligned_empty
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.cache import kernel
 from fastpg.runtime.checks import choice
 from fastpg.runtime.state import Stateful
 

@@ -8,10 +8,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.estimators.returns import discounted_returns
 from fastpg.learning.gradients import weighted_scores
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array, finite_array
 
 QEstimator: TypeAlias = Callable[[Batch], ArrayLike]

@@ -1,10 +1,10 @@
 """Keeping networks' inputs near a mean of 0 and an s.d. of 1."""
 
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.network import NetworkCritic
 from fastpg.learning.normalization import RunningMoments
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
 from fastpg.runtime.state import Stateful
 
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpg.layouts import Decisions
 from fastpg.learning.gradients import weighted_scores
 from fastpg.learning.moves import move_policy, require_not_diverged
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
+from fastpg.records import Decisions
 from fastpg.runtime.arrays import Array
 
 

@@ -1,1 +1,1 @@
-"""Compiling, caching and launching kernels, and checking what goes into them."""
+"""Chores that everything needs: checks, arrays, files, threads, and launching machine code."""

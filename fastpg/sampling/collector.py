@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.envs.registry import as_simulator
 from fastpg.envs.simulator import Instances
-from fastpg.layouts import Fleet
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
+from fastpg.records import Fleet
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import require_memory, whole_number
 from fastpg.runtime.seeds import derive_seeds

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.batch import Batch, EndedEpisodes, episodes_from_state
+from fastpg.data.batch import Batch, EndedEpisodes, episodes_from_state
 from fastpg.runtime.arrays import Array
 from fastpg.sampling.running import EPISODE_CAP, endless_episode
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastpg.batch import Batch
-from fastpg.policies import Policy
+from fastpg.data.batch import Batch
+from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import whole_number
 from fastpg.sampling.collector import Collector

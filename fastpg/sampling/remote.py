@@ -13,8 +13,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from fastpg.batch import Batch, join_environments, join_episodes
-from fastpg.policies import Policy
+from fastpg.data.batch import Batch, join_environments, join_episodes
+from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import whole_number
 from fastpg.runtime.state import State

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fastpg import layouts
+from fastpg import records
+from fastpg.compiler.cache import kernel
 from fastpg.envs.builtin import BuiltInEnv
 from fastpg.envs.simulator import Instances, Simulator, SimulatorError
-from fastpg.layouts import Decisions, Endings, Fleet, Groups, Plan, Tape
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
+from fastpg.records import Decisions, Endings, Fleet, Groups, Plan, Tape
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.cache import kernel
 from fastpg.runtime.threads import threads_for
 from fastpg.sampling.tapes import blank_decisions, blank_endings
 
@@ -152,10 +152,10 @@ class Run:
         group = np.flatnonzero(self.groups.failure)[0]
         reason, instance = self.groups.failure[group], self.groups.culprit[group]
         fleet, name = self._fleet, self._simulator.name
-        step = fleet.lengths[instance] - (reason == layouts.BAD_REWARD)
+        step = fleet.lengths[instance] - (reason == records.BAD_REWARD)
         place = f"episode {self.plan.first_episode + fleet.episodes[instance]}, step {step}"
 
-        if reason == layouts.SIMULATOR_FAILED:
+        if reason == records.SIMULATOR_FAILED:
             cause = self._instances.failure(instance, fleet.current.actions[instance])
             if not isinstance(cause, Exception):
                 raise cause
@@ -163,14 +163,14 @@ class Run:
             raise SimulatorError(
                 f"{name} failed in {place}: {detail}", getattr(cause, "code", None)
             ) from cause
-        if reason == layouts.BAD_REWARD:
+        if reason == records.BAD_REWARD:
             raise ValueError(
                 f"{name} gave a non-finite reward ({fleet.returns[instance]}) in {place}"
             )
-        if reason == layouts.ENDLESS_EPISODE:
+        if reason == records.ENDLESS_EPISODE:
             raise endless_episode(name)
         current: Any = [_row_of(field, instance) for field in fleet.current]
-        if reason == layouts.BAD_OBSERVATION:
+        if reason == records.BAD_OBSERVATION:
             kind = "out-of-range" if np.isfinite(current[0]).all() else "non-finite"
             raise ValueError(f"{name} gave a {kind} observation in {place}: {current[0][0]}")
         try:

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.batch import Batch, EndedEpisodes
+from fastpg.compiler.cache import kernel
+from fastpg.data.batch import Batch, EndedEpisodes
+from fastpg.data.spaces import Shape
 from fastpg.envs.simulator import Simulator
-from fastpg.layouts import Decisions, Endings, Tape
+from fastpg.records import Decisions, Endings, Tape
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.cache import kernel
 from fastpg.runtime.checks import require_memory
 from fastpg.runtime.memory import BYTE, allocate
 from fastpg.runtime.threads import threads_for
-from fastpg.spaces import Shape
 
 Column = tuple[Any, Shape]  # a dtype, and the shape of one row
 

@@ -10,10 +10,10 @@ from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
 
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
-from fastpg.policies import Policy, default_policy
+from fastpg.policies.base import Policy, default_policy
 from fastpg.runtime.checks import fraction, whole_number
 from fastpg.runtime.seeds import derive_seeds
 from fastpg.runtime.state import State, Stateful

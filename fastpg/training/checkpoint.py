@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.batch import episodes_from_state, episodes_state
-from fastpg.policies import CategoricalPolicy, GaussianPolicy, Policy
+from fastpg.data.batch import episodes_from_state, episodes_state
+from fastpg.policies.base import CategoricalPolicy, GaussianPolicy, Policy
 from fastpg.runtime.files import PathLike
 from fastpg.runtime.state import State
 from fastpg.training.algorithm import POLICY_SHAPE, Algorithm

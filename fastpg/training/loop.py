@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from fastpg.batch import Batch, join_episodes
+from fastpg.data.batch import Batch, join_episodes
 from fastpg.learning.moves import DivergenceError
 from fastpg.runtime.checks import whole_number
 from fastpg.runtime.files import PathLike

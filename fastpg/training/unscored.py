@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.runtime.arrays import Array, finite_array
 from fastpg.runtime.state import State, Stateful
 from fastpg.sampling.running import EPISODE_CAP

@@ -5,10 +5,10 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fastpg.layouts import BAD_ARGUMENT, FAULTS
-from fastpg.layouts.estimators import BOTH_KINDS_OF_VALUE, Estimator, Setting, Windows
-from fastpg.simd.elementary import floor
-from fastpg.simd.native import address_of, is_given
+from fastpg.compiler.simd.elementary import floor
+from fastpg.compiler.simd.memory import address_of, is_given
+from fastpg.records import BAD_ARGUMENT, FAULTS
+from fastpg.records.estimators import BOTH_KINDS_OF_VALUE, Estimator, Setting, Windows
 
 
 class Check(NamedTuple):

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from fastpg.layouts import FAULTS
-from fastpg.simd.inlining import by_types, inline, jit
-from fastpg.simd.values import INT64, coerce, pointer_at
+from fastpg.compiler.simd.decorators import by_types, inline, jit
+from fastpg.compiler.simd.values import INT64, coerce, pointer_at
+from fastpg.records import FAULTS
 
 _FAULT_BITS, _FAULT_TEXTS = tuple(FAULTS), tuple(FAULTS.values())
 _NOT_A_FLAG = 2  # what the kernels report, if they come to read it

@@ -8,13 +8,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from fastpg.compiler.simd.decorators import inline, jit
+from fastpg.compiler.simd.lanes import minimum, where
+from fastpg.compiler.simd.values import INT64
 from fastpg.kernels.hosted.checks import argument_checks, memory_check
 from fastpg.kernels.sequences.sweeps import sweep
-from fastpg.layouts import ACROSS, WIDEST_CHUNK, Extent, HostSeries, Series, Task
-from fastpg.layouts.estimators import Estimator, Recurrence, Windows
-from fastpg.simd.inlining import inline, jit
-from fastpg.simd.lanes import minimum, where
-from fastpg.simd.values import INT64
+from fastpg.records import ACROSS, WIDEST_CHUNK, Extent, HostSeries, Series, Task
+from fastpg.records.estimators import Estimator, Recurrence, Windows
 
 Run = Callable[[Any], int]  # from the record to the faults that were found
 

@@ -13,12 +13,12 @@ from typing import Any
 import numba
 import numpy as np
 
+from fastpg.compiler.simd.decorators import OPTIONS, inline, jit
+from fastpg.compiler.simd.lanes import where
 from fastpg.kernels.hosted import checks, conversions
 from fastpg.kernels.hosted.conversions import data_of, raise_if, sequences_in
 from fastpg.kernels.hosted.estimators import unchecked
-from fastpg.layouts.estimators import FLAG_ARRAYS, Estimator, Windows
-from fastpg.simd.inlining import OPTIONS, inline, jit
-from fastpg.simd.lanes import where
+from fastpg.records.estimators import FLAG_ARRAYS, Estimator, Windows
 
 # Numba has no **keywords, so a function with the estimator's own parameters must be spelt out.
 _ENTRY_POINT = """

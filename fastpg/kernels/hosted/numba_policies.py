@@ -6,6 +6,7 @@ import numba
 import numpy as np
 from numba import types
 
+from fastpg.compiler.simd.decorators import OPTIONS, Function, by_types, jit
 from fastpg.kernels.hosted import policies
 from fastpg.kernels.hosted.conversions import (
     Held,
@@ -15,8 +16,7 @@ from fastpg.kernels.hosted.conversions import (
     raise_if,
     real_array,
 )
-from fastpg.layouts import BAD_POLICY, BLOCK, EXPORT_HEADER_WORDS, Acting
-from fastpg.simd.inlining import OPTIONS, Function, by_types, jit
+from fastpg.records import BAD_POLICY, BLOCK, EXPORT_HEADER_WORDS, Acting
 
 _BAD_MASK = "action_mask must have a row for each observation, and an entry for each choice"
 _act = jit(policies.act)

@@ -1,14 +1,19 @@
-"""Running an exported policy. `fastpg.export` describes the data."""
+"""Running an exported policy. `fastpg.policies.export` describes the data."""
 
 from typing import Any
 
 import numpy as np
 
-from fastpg import layouts
+from fastpg import records
+from fastpg.compiler.simd.decorators import inline, jit
+from fastpg.compiler.simd.elementary import floor
+from fastpg.compiler.simd.lanes import is_finite, minimum, where
+from fastpg.compiler.simd.memory import is_given, stack_array, viewed_as
+from fastpg.compiler.simd.values import FLOAT32, FLOAT64, INT32, Pointer, pointer_at
 from fastpg.kernels import policy
 from fastpg.kernels.streams import draw
 from fastpg.kernels.workspace import workspace
-from fastpg.layouts import (
+from fastpg.records import (
     BLOCK,
     EXPORT_MAGIC,
     Acting,
@@ -20,16 +25,11 @@ from fastpg.layouts import (
     Scratch,
     Task,
 )
-from fastpg.simd.elementary import floor
-from fastpg.simd.inlining import inline, jit
-from fastpg.simd.lanes import is_finite, minimum, where
-from fastpg.simd.native import is_given, stack_array, viewed_as
-from fastpg.simd.values import FLOAT32, FLOAT64, INT32, Pointer, pointer_at
 
 
 @inline
 def header_of(data: Pointer) -> ExportHeader:
-    return ExportHeader._make(data[index] for index in range(layouts.EXPORT_HEADER_WORDS))
+    return ExportHeader._make(data[index] for index in range(records.EXPORT_HEADER_WORDS))
 
 
 @inline
@@ -66,7 +66,7 @@ def _data_of(described: Pointer) -> Pointer:
 def is_intact(data: Pointer, size: int) -> bool:
     if (
         not is_given(data)
-        or size < 8 * layouts.EXPORT_HEADER_WORDS
+        or size < 8 * records.EXPORT_HEADER_WORDS
         or size != 8 * header_of(data).words
     ):
         return False
@@ -80,7 +80,7 @@ def open_policy(described: Pointer) -> int:
     """`described` points to the words of a `fastpg_policy`."""
     data = _data_of(described)
     if not is_intact(data, described[1]):
-        return layouts.BAD_POLICY
+        return records.BAD_POLICY
     header = header_of(data)
     described[2], described[3] = header.inputs, header.action_size
     described[4], described[5] = header.mask_size, header.scratch_size + BLOCK * header.action_size
@@ -113,16 +113,16 @@ def _act_in_blocks(request: Acting, header: ExportHeader, network: Any, head: An
             policy.act(network, head, work, block, count, streams, not sampling, raw, densities)
             < count
         ):
-            return layouts.NO_ACTION
+            return records.NO_ACTION
     return 0
 
 
 def act(request: Acting) -> Any:
     arrays = is_given(request.observations) & is_given(request.actions) & is_given(request.scratch)
     if not (arrays and is_given(request.data) and request.size >= 0):
-        return layouts.BAD_ARGUMENT
+        return records.BAD_ARGUMENT
     if request.data[0] != EXPORT_MAGIC:
-        return layouts.BAD_POLICY
+        return records.BAD_POLICY
     header = header_of(request.data)
     network, categorical, gaussian = _parts(request.data)
     for index in range(request.size * header.inputs):
@@ -130,7 +130,7 @@ def act(request: Acting) -> Any:
         if not is_finite(seen) or (
             header.states and not (0 <= seen < header.states and seen == floor(seen))
         ):
-            return layouts.NO_ACTION
+            return records.NO_ACTION
     if header.mask_size:
         return _act_in_blocks(request, header, network, categorical)
     return _act_in_blocks(request, header, network, gaussian)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.lanes import LANES, first_lanes, minimum, prefetch, store
+from fastpg.compiler.simd.memory import CACHE_LINE, stack_array
+from fastpg.compiler.simd.values import INT32, Pointer
 from fastpg.kernels.matrix import store_rows, transposed_square
-from fastpg.layouts import Series
-from fastpg.simd.inlining import inline
-from fastpg.simd.lanes import LANES, first_lanes, minimum, prefetch, store
-from fastpg.simd.native import CACHE_LINE, stack_array
-from fastpg.simd.values import INT32, Pointer
+from fastpg.records import Series
 
 _PER_STEP = set(Series._fields) - {"last_value", "counts", "closed_up", "totals"}
 

@@ -6,13 +6,13 @@ Every property emits its code on first use, so a kernel holds only what its recu
 from functools import cached_property
 from typing import Any
 
-from fastpg import layouts
+from fastpg import records
+from fastpg.compiler.simd.elementary import exp, floor
+from fastpg.compiler.simd.lanes import Lanes, gather, load, minimum, prefetch, scatter, store, where
+from fastpg.compiler.simd.memory import address_of, is_given
+from fastpg.compiler.simd.values import Pointer, pointer_at
 from fastpg.kernels.sequences.walk import Route, Walk, lanes, nowhere, scaled
-from fastpg.layouts import LAST_VALUE_SLOT, SCAN_WIDTH, Extent, Series
-from fastpg.simd.elementary import exp, floor
-from fastpg.simd.lanes import Lanes, gather, load, minimum, prefetch, scatter, store, where
-from fastpg.simd.native import address_of, is_given
-from fastpg.simd.values import Pointer, pointer_at
+from fastpg.records import LAST_VALUE_SLOT, SCAN_WIDTH, Extent, Series
 
 
 class Step(Walk):
@@ -43,7 +43,7 @@ class Step(Walk):
         self.positions = positions  # in the caller's arrays, even if `series` is a transposed copy
         self.counted = ~nowhere() if inside is None else inside
         if series.mask is not None:
-            unmasked = self._flag(series.mask, layouts.BAD_MASK) | ~self.has(series.mask)
+            unmasked = self._flag(series.mask, records.BAD_MASK) | ~self.has(series.mask)
             self.live = self.counted = self.counted & unmasked
 
     def read(self, source: Any) -> Lanes:
@@ -73,19 +73,19 @@ class Step(Walk):
 
     @cached_property
     def gamma(self) -> Lanes:
-        return self._fraction(self.series.gamma, layouts.BAD_GAMMA)
+        return self._fraction(self.series.gamma, records.BAD_GAMMA)
 
     @cached_property
     def lam(self) -> Lanes:
-        return self._fraction(self.series.lam, layouts.BAD_LAM)
+        return self._fraction(self.series.lam, records.BAD_LAM)
 
     @cached_property
     def terminated(self) -> Lanes:
-        return self._flag(self.series.terminated, layouts.BAD_TERMINATED)
+        return self._flag(self.series.terminated, records.BAD_TERMINATED)
 
     @cached_property
     def ended(self) -> Lanes:
-        return self.terminated | self._flag(self.series.truncated, layouts.BAD_TRUNCATED)
+        return self.terminated | self._flag(self.series.truncated, records.BAD_TRUNCATED)
 
     @cached_property
     def continues(self) -> Lanes:
@@ -103,11 +103,11 @@ class Step(Walk):
         has_next, has_last = self.has(series.next_values), self.has(series.last_value)
         # Returns without a critic may go without either, and then sum the observed rewards.
         needed = ~has_next & (has_last | (series.values is not None))
-        self.report(layouts.NO_NEXT_VALUE, needed & self.ended & ~self.terminated)
+        self.report(records.NO_NEXT_VALUE, needed & self.ended & ~self.terminated)
         if series.next_values is not None and not self._route.nullable:
             return self.given_next_value  # with nothing carried
         if series.last_value is None or self._route.nullable:
-            self.report(layouts.NO_LAST_VALUE, needed & ~has_last & self.stops & ~self.ended)
+            self.report(records.NO_LAST_VALUE, needed & ~has_last & self.stops & ~self.ended)
         following = self.carried(0 if series.values is None else self.value, LAST_VALUE_SLOT)
         return where(has_next, self.given_next_value, following)
 

@@ -12,10 +12,24 @@ from typing import Any
 
 import numpy as np
 
+from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.lanes import (
+    LANES,
+    Lanes,
+    first_lanes,
+    lane,
+    lane_numbers,
+    load,
+    minimum,
+    store,
+    where,
+)
+from fastpg.compiler.simd.memory import is_given, share, stack_array
+from fastpg.compiler.simd.values import INT64, Pointer, coerce
 from fastpg.kernels.sequences import staging
 from fastpg.kernels.sequences.step import Step
 from fastpg.kernels.sequences.walk import Route, lanes
-from fastpg.layouts import (
+from fastpg.records import (
     ACROSS,
     COUNT_SLOT,
     LAST_VALUE_SLOT,
@@ -28,21 +42,7 @@ from fastpg.layouts import (
     Series,
     Task,
 )
-from fastpg.layouts.estimators import Recurrence
-from fastpg.simd.inlining import inline
-from fastpg.simd.lanes import (
-    LANES,
-    Lanes,
-    first_lanes,
-    lane,
-    lane_numbers,
-    load,
-    minimum,
-    store,
-    where,
-)
-from fastpg.simd.native import is_given, share, stack_array
-from fastpg.simd.values import INT64, Pointer, coerce
+from fastpg.records.estimators import Recurrence
 
 
 @inline

@@ -7,9 +7,9 @@ apart, and a recurrence over them takes log2 many shifts, because affine maps co
 
 from typing import Any, NamedTuple
 
-from fastpg.layouts import SCAN_WIDTH
-from fastpg.simd.lanes import Lanes, load, multiply_add, store, where
-from fastpg.simd.values import BOOL, FLOAT64, Pointer, coerce, shuffle
+from fastpg.compiler.simd.lanes import Lanes, load, multiply_add, store, where
+from fastpg.compiler.simd.values import BOOL, FLOAT64, Pointer, coerce, shuffle
+from fastpg.records import SCAN_WIDTH
 
 
 class Route(NamedTuple):

@@ -6,10 +6,10 @@ The state is the two joint angles and their rates.
 import math
 from typing import Any
 
+from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.elementary import sin_cos
+from fastpg.compiler.simd.lanes import clip
 from fastpg.kernels.simulators.pendulum import wrapped
-from fastpg.simd.elementary import sin_cos
-from fastpg.simd.inlining import inline
-from fastpg.simd.lanes import clip
 
 GRAVITY = 9.8
 

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from numba import carray
 
-from fastpg.kernels.own_functions import nothing, outcome, read_only
+from fastpg.compiler.simd.decorators import inline, jit
+from fastpg.compiler.simd.lanes import minimum
+from fastpg.compiler.simd.memory import stack_array
+from fastpg.compiler.simd.values import BYTE, FLOAT64, INT64, Pointer, intrinsic
+from fastpg.compiler.strict.faults import attempt
+from fastpg.compiler.strict.results import nothing, outcome, read_only
 from fastpg.kernels.simulators.generator import Generator
 from fastpg.kernels.simulators.one_hot import OneHot
-from fastpg.kernels.strict.faults import attempt
-from fastpg.layouts import LARGEST_UNROLLED, Block, Sizes
-from fastpg.simd.inlining import inline, jit
-from fastpg.simd.lanes import minimum
-from fastpg.simd.native import stack_array
-from fastpg.simd.values import BYTE, FLOAT64, INT64, Pointer, intrinsic
+from fastpg.records import LARGEST_UNROLLED, Block, Sizes
 
 
 def _row_operations(size: int) -> tuple[Any, Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastpg.simd.elementary import sin_cos
+from fastpg.compiler.simd.elementary import sin_cos
 
 
 def reset(state: Any, params: Any, rng: Any) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 from numba import types
 from numba.extending import overload_method
 
+from fastpg.compiler.simd.decorators import OPTIONS, by_types, inline, jit
+from fastpg.compiler.simd.elementary import log
+from fastpg.compiler.simd.values import Pointer
 from fastpg.kernels.streams import box_muller, draw, uniform64
-from fastpg.simd.elementary import log
-from fastpg.simd.inlining import OPTIONS, by_types, inline, jit
-from fastpg.simd.values import Pointer
 
 
 class Generator(NamedTuple):

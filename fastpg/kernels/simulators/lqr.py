@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.layouts import MAX_LQR_SIZE
-from fastpg.simd.inlining import jit
-from fastpg.simd.native import stack_array
+from fastpg.compiler.simd.decorators import jit
+from fastpg.compiler.simd.memory import stack_array
+from fastpg.records import MAX_LQR_SIZE
 
 
 def _row_times(params: Any, matrix: int, row: int, vector: Any, size: int) -> float:

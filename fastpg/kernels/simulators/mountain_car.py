@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from fastpg.simd.elementary import sin_cos
-from fastpg.simd.inlining import inline
-from fastpg.simd.lanes import clip, where
+from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.elementary import sin_cos
+from fastpg.compiler.simd.lanes import clip, where
 
 
 @inline

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from fastpg.compiler.simd.lanes import clip
 from fastpg.kernels.simulators import mountain_car
-from fastpg.simd.lanes import clip
 
 reset = mountain_car.reset
 

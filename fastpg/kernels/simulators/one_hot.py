@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from fastpg.simd.inlining import jit
-from fastpg.simd.values import Pointer
+from fastpg.compiler.simd.decorators import jit
+from fastpg.compiler.simd.values import Pointer
 
 
 class NotInSpace(ValueError):

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from fastpg.simd.elementary import floor, sin_cos
-from fastpg.simd.inlining import inline
-from fastpg.simd.lanes import clip
+from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.elementary import floor, sin_cos
+from fastpg.compiler.simd.lanes import clip
 
 MAX_SPEED = 8.0
 MAX_TORQUE = 2.0

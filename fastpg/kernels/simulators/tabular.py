@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.simd.inlining import jit
+from fastpg.compiler.simd.decorators import jit
 
 
 @jit

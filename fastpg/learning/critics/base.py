@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.learning.minibatches import Lesson, Minibatches
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import Stateful

@@ -1,10 +1,10 @@
 """The true values, for environments that can be solved."""
 
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.envs.simulator import Simulator
 from fastpg.envs.solvable import Solvable
 from fastpg.learning.critics.base import Critic
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 
 

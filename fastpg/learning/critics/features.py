@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastpg.layouts import SCAN_WIDTH
+from fastpg.compiler.cache import kernel
+from fastpg.records import SCAN_WIDTH
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.cache import kernel
 
 MOST_FULLY_CROSSED = SCAN_WIDTH  # the observation size up to which all products in pairs are used
 

@@ -6,13 +6,13 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
+from fastpg.data.spaces import ObservationFormat
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.features import quadratic_features
 from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
 from fastpg.learning.normalization import RunningMoments
 from fastpg.runtime.arrays import Array, finite_array
-from fastpg.spaces import ObservationFormat
 
 Features: TypeAlias = Callable[[Array], ArrayLike]
 

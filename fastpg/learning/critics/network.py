@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.losses import SQUARED_ERROR
 from fastpg.learning.minibatches import Lesson, Minibatches, make_trainee, train
 from fastpg.learning.normalization import RunningMoments
 from fastpg.learning.optimizers import Adam
-from fastpg.models import Layers
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
+from fastpg.policies.network import Layers
 from fastpg.runtime.arrays import Array
 
 DEFAULT_HIDDEN = (64, 64)

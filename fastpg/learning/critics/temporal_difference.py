@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
+from fastpg.data.spaces import ObservationFormat
 from fastpg.learning.critics.features import state_terms
 from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
 from fastpg.runtime.arrays import Array
-from fastpg.spaces import ObservationFormat
 
 _MOST_INDICATORS = 128  # discrete states with a value of their own; the solve is cubic in them
 # The rest were tuned together on LQR-4 and CartPole.

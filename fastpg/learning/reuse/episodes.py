@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.batch import Batch, episodes_from_state, episodes_state, join_episodes
-from fastpg.estimators.weights import decayed_sums
-from fastpg.layouts import Decisions
-from fastpg.policies import Policy
+from fastpg.data.batch import Batch, episodes_from_state, episodes_state, join_episodes
+from fastpg.estimators.importance import decayed_sums
+from fastpg.policies.base import Policy
+from fastpg.records import Decisions
 from fastpg.runtime.arrays import Array, finite_array
 from fastpg.runtime.state import State, Stateful
 

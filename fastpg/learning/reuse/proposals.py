@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpg.estimators.weights import weight_shares
+from fastpg.estimators.importance import weight_shares
 from fastpg.learning.reuse.episodes import EpisodeStore
 from fastpg.learning.reuse.surrogate import Surrogate
 from fastpg.learning.reuse.value import ImportanceSampledValue

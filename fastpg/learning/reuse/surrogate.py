@@ -8,7 +8,7 @@ from fastpg.learning.gradients import weighted_scores
 from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
 from fastpg.learning.reuse.episodes import EpisodeStore
 from fastpg.learning.trust_region import Fisher, scale_to_kl
-from fastpg.policies import Gaussians
+from fastpg.policies.base import Gaussians
 from fastpg.runtime.arrays import Array
 
 # A policy with more parameters than this is searched along two directions instead, since the

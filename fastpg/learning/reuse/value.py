@@ -4,16 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastpg.batch import Batch
+from fastpg.data.batch import Batch
+from fastpg.estimators.importance import effective_sample_size, weight_shares
 from fastpg.estimators.returns import discounted_returns
-from fastpg.estimators.weights import effective_sample_size, weight_shares
 from fastpg.learning.gradients import weighted_scores
 from fastpg.learning.min_variance import min_variance_gradient
 from fastpg.learning.reuse.episodes import EpisodeStore
-from fastpg.logged import logged_episode
-from fastpg.policies import Policy
+from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array, finite_array
 from fastpg.runtime.checks import choice, fraction, non_negative
+from fastpg.sampling.logged import logged_episode
 
 
 class Estimate(NamedTuple):

@@ -1,0 +1,1 @@
+"""Turning kernels into machine code. All use of the insides of Numba and llvmlite is in here."""

@@ -1,0 +1,146 @@
+"""Strict copies of every function that a user's code reaches. The originals are left untouched.
+
+However a compiled function is reached (by name, through a module or a tuple, as an overload or as
+a method), Numba asks its type for the dispatcher that compiles it. While a user's code is being
+compiled, the answer is our copy.
+"""
+
+import contextlib
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba import types
+from numba.core.ccallback import CFunc
+from numba.core.errors import ForceLiteralArg, TypingError
+from numba.core.registry import CPUDispatcher
+from numba.core.typing import make_concrete_template
+from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
+
+from fastpg.compiler.strict.amendments import amended_numba
+from fastpg.compiler.strict.lowering import pipeline_like
+from fastpg.kernels.simulators.generator import Generator
+
+_copies_of_numbas: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+class _Copy(CPUDispatcher):  # type: ignore[misc]
+    """Keeps the original's signatures, typed locals and options, apart from `changes`."""
+
+    def __init__(self, original: Any, changes: dict[str, bool | str], *, for_user: bool) -> None:
+        compiler = pipeline_like(original._compiler.pipeline_class, for_user=for_user)
+        super().__init__(
+            original.py_func, original.locals, original.targetoptions | changes, compiler
+        )
+        self._for_user = for_user
+        self._declared = [] if original._can_compile else original.nopython_signatures
+
+    def get_function_type(self) -> Any:
+        """What lets functions of one signature be picked from a tuple at run time."""
+        return types.FunctionType(self._declared[0]) if len(self._declared) == 1 else None
+
+    def get_call_template(self, kinds: Any, named: Any) -> Any:
+        if self._declared:
+            return self._declared_template(kinds, named)
+        plain = tuple(map(types.unliteral, kinds))
+        if self._for_user and plain != tuple(kinds):
+            # Unless it needs them, do not compile a helper again for every constant passed to it.
+            with contextlib.suppress(ForceLiteralArg, TypingError):
+                return super().get_call_template(plain, named)
+        return super().get_call_template(kinds, named)
+
+    def _declared_template(self, kinds: Any, named: Any) -> Any:
+        parameters, kinds = self._compiler.fold_argument_types(kinds, named)
+        name, declarable = self.py_func.__name__, tuple(map(_as_declared, kinds))
+        chosen = self.typingctx.resolve_overload(name, self._declared, declarable, {})
+        if chosen is None:
+            raise TypingError(f"{name} takes {self._declared}, not {declarable}")
+        arguments = tuple(map(_as_passed, chosen.args, kinds))
+        try:
+            self.compile(chosen.return_type(*arguments))
+        except TypingError:
+            if not isinstance(chosen.return_type, types.Array):
+                raise
+            # It may return part of a read-only argument.
+            self.compile(chosen.return_type.copy(readonly=True)(*arguments))
+        template = make_concrete_template(name, name, [self.overloads[arguments].signature])
+        return template, parameters, kinds, {}
+
+
+def _is_generator(kind: Any) -> bool:
+    return getattr(kind, "instance_class", None) is Generator
+
+
+def _as_declared(kind: Any) -> Any:
+    """Signatures are written for what Python passes: writable arrays and NumPy's generator."""
+    if type(kind) is types.Array:
+        return kind.copy(readonly=False)
+    return types.npy_rng if _is_generator(kind) else kind
+
+
+def _as_passed(declared: Any, kind: Any) -> Any:
+    if type(kind) is types.Array and not kind.mutable:
+        return declared.copy(readonly=True)
+    return kind if _is_generator(kind) else declared
+
+
+class StrictCopies:
+    """The copies for one simulator or law. `vet` is shown each of the user's functions first."""
+
+    def __init__(self, vet: Callable[[Any], None], *, check_bounds: bool) -> None:
+        self._vet, self._check_bounds = vet, check_bounds
+        self._copies: dict[Any, _Copy] = {}
+
+    @property
+    def functions(self) -> list[Any]:
+        """The user's Python functions that have been reached so far."""
+        return [copy.py_func for copy in self._copies.values()]
+
+    def of(self, function: Any) -> Any:
+        """The copy of a user's function, which may be plain or jitted."""
+        if function not in self._copies:
+            original = _as_dispatcher(function)
+            self._vet(original.py_func)
+            # Python runs a jitable function on NumPy's floats, like any other plain one.
+            error_model = "numpy" if _is_jitable(original) else "python"
+            changes = {"error_model": error_model, "fastmath": False} | original.targetoptions
+            changes |= {"nopython": True, "forceobj": False, "forceinline": True}
+            changes |= {"parallel": False, "no_cpython_wrapper": True}
+            changes |= {"boundscheck": True} if self._check_bounds else {}
+            self._copies[function] = _Copy(original, changes, for_user=True)
+        return self._copies[function]
+
+    def in_use(self) -> contextlib.AbstractContextManager[None]:
+        return amended_numba(self._stand_in)
+
+    def _stand_in(self, dispatcher: Any) -> Any:
+        if isinstance(dispatcher, CFunc | UFuncDispatcher):
+            return self.of(dispatcher)
+        if type(dispatcher) is not CPUDispatcher:
+            return dispatcher
+        package = dispatcher.py_func.__globals__.get("__name__", "").partition(".")[0]
+        if package == "fastpg":
+            return dispatcher
+        if package != "numba":
+            return self.of(dispatcher)
+        # Numba's versions of NumPy's functions trust the indices and shapes that they are given.
+        if dispatcher not in _copies_of_numbas:
+            _copies_of_numbas[dispatcher] = _Copy(dispatcher, {"boundscheck": True}, for_user=False)
+        return _copies_of_numbas[dispatcher]
+
+
+def _as_dispatcher(function: Any) -> Any:
+    """An ordinary jitted function that means the same, and has compiled nothing new."""
+    if isinstance(function, CPUDispatcher):
+        return function
+    if isinstance(function, CFunc | UFuncDispatcher):
+        source = function._compiler if isinstance(function, CFunc) else function
+        options = {"error_model": "numpy"} | source.targetoptions | {"nopython": True}
+        return numba.jit(source.py_func, locals=source.locals, **options)
+    return numba.njit(function, error_model="numpy")  # NumPy's floats divide by zero and go on
+
+
+def _is_jitable(dispatcher: Any) -> bool:
+    """Whether the dispatcher is one that Numba made for a `register_jitable` function."""
+    return dispatcher.typingctx._get_global_type(dispatcher.py_func) is not None

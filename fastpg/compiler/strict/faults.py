@@ -1,0 +1,91 @@
+"""Carries an exception out of compiled code as one word, a fault, which Python can read later.
+
+A Numba function that raises returns a status code and points at a description of the exception.
+Any code from 1 up means the same to Numba, so a user's function returns one that names its line.
+A fault holds the pointer above the code, and is 0 if nothing was raised.
+"""
+
+import linecache
+from typing import Any, NamedTuple
+
+import numba
+from numba import types
+from numba.core.callconv import RETCODE_USEREXC, excinfo_ptr_t
+from numba.extending import intrinsic
+
+from fastpg.compiler.simd.values import INT64
+
+UNPLACED: int = RETCODE_USEREXC.constant
+_CODE_BITS = 15  # what is left of a word by a 48-bit address and the sign, which means nothing
+
+
+class Place(NamedTuple):
+    function: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.function}() at {self.file}:{self.line}"
+
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+
+_codes: dict[Place, int] = {}
+
+
+def status_code(place: Place) -> int:
+    code = _codes.setdefault(place, UNPLACED + 1 + len(_codes))
+    return code if code < 2**_CODE_BITS else UNPLACED
+
+
+def read(fault: int) -> tuple[Exception, Place | None]:
+    """What was raised, and the innermost line of a user's that it left. Read a fault only once."""
+    address, code = divmod(fault % 2**63, 2**_CODE_BITS)
+    place = next((place for place, each in _codes.items() if each == code), None)
+    try:
+        _raise_described(address)
+    except Exception as error:
+        return error.with_traceback(None), place
+    return RuntimeError("an exception that compiled code cannot describe"), place
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def attempt(typing_context: Any, function: Any, arguments: Any) -> Any:
+    """Call a jitted function with a tuple of arguments, and return its fault.
+
+    Unlike `try`, this keeps nothing between calls, so a loop around it can be vectorised.
+    """
+    call = function.get_call_type(typing_context, tuple(arguments), {})
+    compiled = function.dispatcher.overloads[call.args]
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        context.add_linking_libs([compiled.library])
+        given = [
+            context.cast(builder, builder.extract_value(values[1], index), *kinds)
+            for index, kinds in enumerate(zip(arguments, call.args, strict=True))
+        ]
+        status, _ = context.call_internal_no_propagate(builder, compiled.fndesc, call, given)
+        address = builder.shl(builder.ptrtoint(status.excinfoptr, INT64), INT64(_CODE_BITS))
+        described = builder.or_(address, builder.zext(status.code, INT64))
+        return builder.select(status.is_user_exc, described, builder.zext(status.is_error, INT64))
+
+    return types.int64(function, arguments), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _propagate(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        description = builder.inttoptr(values[0], excinfo_ptr_t)
+        status = context.call_conv._get_return_status(builder, RETCODE_USEREXC, description)
+        context.call_conv.return_status_propagate(builder, status)
+        return context.get_dummy_value()
+
+    return types.none(address), generate
+
+
+@numba.njit  # type: ignore[untyped-decorator]
+def _raise_described(address: int) -> None:
+    if address:
+        _propagate(address)

@@ -1,0 +1,146 @@
+"""The last stage of compiling a user's function, in which Numba's typed code becomes LLVM's."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.ccallback import CFunc
+from numba.core.compiler_machinery import register_pass
+from numba.core.cpu import CPUContext
+from numba.core.lowering import Lower
+from numba.core.registry import CPUDispatcher
+from numba.core.typed_passes import NativeLowering
+from numba.core.untyped_passes import InlineInlinables
+from numpy.typing import NDArray
+
+from fastpg.compiler.simd.values import emitting_into
+from fastpg.compiler.strict.faults import UNPLACED, Place, status_code
+from fastpg.compiler.strict.guards import GUARDS, Operation
+from fastpg.compiler.strict.unrolling import unroll_hints
+
+_LARGEST_EMBEDDED = 10**6  # bytes; Numba points into a larger or strided array, and copies the rest
+
+# Machine code holds the addresses of these, and is never unloaded.
+_frozen_arrays: dict[tuple[object, ...], NDArray[Any]] = {}
+_environments: list[object] = []
+
+
+def _frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """A private copy, which all functions that name an equal array share."""
+    copy = array.copy(order="A")
+    digest = hashlib.sha256(copy.ravel(order="A").view(np.uint8).data).digest()
+    return _frozen_arrays.setdefault((digest, copy.dtype, copy.shape, copy.strides), copy)
+
+
+class _StandaloneLower(Lower):  # type: ignore[misc]
+    """Makes code that depends neither on Numba's loader nor on what becomes of a global array."""
+
+    def init(self) -> None:
+        super().init()
+        self.context: Any = self.context.subtarget(
+            get_constant_generic=self._constant, get_env_manager=self._environment
+        )
+        self._unguarded = self.context
+
+    def _constant(self, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.FunctionType) and isinstance(value, CPUDispatcher | CFunc):
+            # Numba would take the original's address, without asking its type for the copy.
+            named = types.Dispatcher(value)
+            return self.context.cast(builder, self._constant(builder, named, value), named, kind)
+        if isinstance(value, np.ndarray) and (
+            kind.layout == "A" or value.nbytes > _LARGEST_EMBEDDED
+        ):
+            value = _frozen(value)
+        return CPUContext.get_constant_generic(self._unguarded, builder, kind, value)
+
+    def _environment(self, builder: Any, return_pyobject: bool = False) -> Any:
+        """What `print`, and `raise` with run-time values, need to make Python objects."""
+        _environments.append(self.env)
+        address = self.context.add_dynamic_addr(builder, id(self.env), info="environment")
+        body = self.context.get_env_body(builder, address)
+        return self.context.get_python_api(builder).get_env_manager(self.env, body, address)
+
+
+class _GuardingContext:
+    """Guards the operations that a user wrote, but not those that Numba builds them from."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def get_function(self, function: Any, signature: Any) -> Any:
+        plain = self._context.get_function(function, signature)
+        if isinstance(function, types.NumberClass):
+            function = function.instance_type
+        guard = GUARDS.get(function.typing_key if type(function) is types.Function else function)
+
+        def guarded(builder: Any, values: Any, loc: Any = None) -> Any:
+            perform = functools.partial(plain, builder, loc=loc)
+            with emitting_into(builder):
+                return guard and guard(Operation(self._context, signature, values, perform))
+
+        return guarded if guard else plain
+
+
+class _StrictLower(_StandaloneLower):
+    """Adds the guards, and marks each exception with the line that it leaves from."""
+
+    def init(self) -> None:
+        super().init()
+        self.context = _GuardingContext(self.context)
+        self._hints = list(unroll_hints(self.func_ir, self.fndesc.typemap, self.module))
+
+    def post_block(self, block: Any) -> None:
+        super().post_block(block)
+        for looping, hint in self._hints:
+            if looping is block:
+                self.builder.block.terminator.set_metadata("llvm.loop", hint)
+
+    def setup_function(self, description: Any) -> None:
+        super().setup_function(description)
+        self.builder.ret = functools.partial(self._return_status, self.builder.ret)
+
+    def _return_status(self, return_plainly: Callable[[Any], Any], code: Any) -> Any:
+        if isinstance(code, ir.Constant) and code.constant != UNPLACED:
+            return return_plainly(code)
+        name = self.fndesc.qualname.rpartition(".")[2]
+        here = code.type(status_code(Place(name, self.loc.filename, self.loc.line)))
+        unplaced = self.builder.icmp_signed("==", code, code.type(UNPLACED))
+        return return_plainly(self.builder.select(unplaced, here, code))
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _StandaloneLowering(NativeLowering):  # type: ignore[misc]
+    _name, lowering_class = "fastpg_standalone_lowering", _StandaloneLower
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _StrictLowering(NativeLowering):  # type: ignore[misc]
+    _name, lowering_class = "fastpg_strict_lowering", _StrictLower
+
+
+@functools.cache
+def pipeline_like(compiler: Any, *, for_user: bool) -> type:
+    """A Numba compiler class with our lowering, for a user's function or for one of Numba's."""
+    lowering = _StrictLowering if for_user else _StandaloneLowering
+
+    class Pipeline(compiler):  # type: ignore[misc]
+        def define_pipelines(self) -> Any:
+            pipelines = super().define_pipelines()
+            for pipeline in pipelines:
+                pipeline.passes = [
+                    (lowering if stage is NativeLowering else stage, description)
+                    for stage, description in pipeline.passes
+                    # Pasting a helper into its caller would lose its signature and options.
+                    if not (for_user and stage is InlineInlinables)
+                ]
+                pipeline.finalize()
+            return pipelines
+
+    return Pipeline

@@ -1,0 +1,56 @@
+"""What kernels pass to users' functions, and what they accept back."""
+
+from typing import Any
+
+from numba import types
+from numba.core.errors import TypingError
+from numba.extending import intrinsic
+
+from fastpg.compiler.simd.decorators import by_types
+
+MISTAKE = "Wrong result: "
+
+
+class WrongResult(ValueError):
+    """A step's result has the right types, but the wrong size."""
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def read_only(typing_context: Any, array: Any) -> Any:
+    """The same array, as a type that Numba will not write to. It must not own its memory."""
+    return array.copy(readonly=True)(array), lambda context, builder, signature, values: values[0]
+
+
+@by_types
+def nothing(kind: Any) -> Any:
+    if kind != types.none:
+        raise TypingError(
+            f"{MISTAKE}fill the array that you are given and return nothing, not {kind}"
+        )
+    return lambda result: None
+
+
+@by_types
+def outcome(kind: Any) -> Any:
+    """A step's result, as two numbers."""
+    parts = [_element(part) for part in kind] if isinstance(kind, types.BaseTuple) else []
+    are_numbers = all(isinstance(p, types.Boolean | types.Integer | types.Float) for p in parts)
+    is_pair = len(parts) == 2 and are_numbers
+    if not is_pair or (isinstance(kind[0], types.Boolean) and isinstance(kind[1], types.Float)):
+        raise TypingError(f"{MISTAKE}step must return (reward, terminated), not {kind}")
+    return lambda result: (_number(result[0]), _number(result[1]) != 0)
+
+
+def _element(kind: Any) -> Any:
+    kind = kind.type if isinstance(kind, types.Optional) else kind
+    return kind.dtype if isinstance(kind, types.Array) else kind
+
+
+@by_types
+def _number(kind: Any) -> Any:
+    def only_element(array: Any) -> Any:
+        if array.size != 1:
+            raise WrongResult("the reward and the flag must be one number each, not longer arrays")
+        return array.item() * 1.0
+
+    return only_element if isinstance(kind, types.Array) else lambda number: number * 1.0

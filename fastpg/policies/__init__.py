@@ -1,0 +1,1 @@
+"""Policies: a model of the observation, whose outputs are read as a distribution over actions."""

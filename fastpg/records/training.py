@@ -1,0 +1,57 @@
+"""Optimisers and minibatch training."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+from fastpg.records.launch import Buffer
+from fastpg.records.policies import Decisions, Network, Scratch
+
+# A number, or the name of an operation followed by its operands. ("input", i) is argument i.
+Formula: TypeAlias = "float | tuple[str, *tuple[Formula, ...]]"
+
+
+class Moments(NamedTuple):
+    """Adam's running averages of the gradient, of its square, and of 1.
+
+    A kernel starts by copying the `old` ones, on the core that is to work on them.
+    """
+
+    first: Buffer
+    second: Buffer
+    old: tuple[Buffer, Buffer]
+    weights: Buffer
+    second_decay: float
+    epsilon: float
+
+
+class Trainee(NamedTuple):
+    """A model that is trained in place, with its data, its settings and its working memory."""
+
+    model: Network
+    size: int  # of the parameters, which may go on past the model's own
+    observations: Buffer
+    targets: Buffer  # one per observation: a return for a critic, an advantage for an actor
+    rows: int
+    loss_settings: Buffer
+    epochs: int
+    batch_size: int
+    rate: float
+    max_norm: float
+    key: int  # seeds the shuffling
+    moments: Moments
+    scratch: Scratch
+    gradient: Buffer
+    order: Buffer
+    picked_observations: Buffer
+
+
+class Behavior(NamedTuple):
+    """What an actor needs besides: what was done at each step, and how likely it was then."""
+
+    head: Any
+    taken: Decisions
+    log_probs: Buffer
+    entropy_weight: float
+    kl_limit: float
+    kl: Buffer  # receives the last minibatch's estimate
+    picked_masks: Buffer
+    picked_actions: Buffer
