@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
-from fastpg.runtime.arrays import Array
+from fastpg.runtime.arrays import Array, ArrayLike
 from fastpg.runtime.files import PathLike
 from fastpg.sampling.logged import logged_episode
 from fastpg.sampling.one_off import evaluate
@@ -82,8 +81,8 @@ class Agent(Algorithm):
 
     def tell(
         self,
-        observations: ArrayLike | Sequence[object],
-        actions: ArrayLike | Sequence[object],
+        observations: ArrayLike,
+        actions: ArrayLike,
         rewards: ArrayLike,
         *,
         terminated: bool,

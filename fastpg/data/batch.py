@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,11 +23,29 @@ class EndedEpisodes(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Batch:
-    """Steps as `[steps, num_envs, ...]`, or whole episodes end to end if `lengths` is set.
+    """Recorded steps, as `rollout` and `Collector.collect` return them.
 
-    `terminated` and `truncated` belong to the step that ended an episode. `actions` are unclipped.
-    `action_masks` is None unless the environment has invalid actions. `last_observations` are what
-    each environment sees after a batch of `steps=`.
+    A batch of `steps=` has the leading shape (steps, num_envs). A batch of `episodes=` has the
+    leading shape (total steps,), with its episodes end to end.
+
+    Attributes
+    ----------
+    observations : ndarray
+        What the policy saw: float32, or int64 for a Discrete space.
+    actions : ndarray
+        What it chose, before any clipping to the bounds.
+    log_probs : ndarray
+        Of those actions, under the policy that chose them.
+    rewards : ndarray
+        float64.
+    terminated, truncated : ndarray
+        True on the step that ended an episode.
+    action_masks : ndarray or None
+        True where an action was valid. None if the environment has no invalid actions.
+    lengths : ndarray or None
+        Of each episode, in a batch of `episodes=`.
+    last_observations : ndarray or None
+        What each environment sees after a batch of `steps=`.
     """
 
     observations: Array
@@ -39,7 +58,7 @@ class Batch:
     lengths: Array | None
     last_observations: Array | None
     find_ended: Callable[[], EndedEpisodes]  # put off, since sorting them can outlast the rollout
-    first_times: Array | int = 0
+    first_times: Array | int = 0  # how far each environment's episode had got before the batch
 
     def __len__(self) -> int:
         return self.rewards.size
@@ -51,6 +70,7 @@ class Batch:
 
     @functools.cached_property
     def ended(self) -> EndedEpisodes:
+        """The episodes that ended in the batch."""
         return self.find_ended()
 
     @property
@@ -64,6 +84,7 @@ class Batch:
 
     @property
     def episode_lengths(self) -> Array:
+        """The whole length of each episode that ended in the batch."""
         return self.ended.lengths
 
     @functools.cached_property
@@ -74,11 +95,15 @@ class Batch:
         )
 
     def sum_by_episode(self, per_step: Array) -> Array:
-        """One total per episode, in a batch of whole episodes."""
+        """The sum of `per_step` over each episode, in a batch of whole episodes."""
         return np.add.reduceat(per_step, self.ended.rows + 1 - self.ended.lengths)
 
     def following(self, per_step: Array, last: Array | None, final: Array) -> Array:
-        """Given f of the observations, the last and the final ones: f of `next_observations`."""
+        """Some function of `next_observations`, put together without computing it again.
+
+        `per_step` is that function of `observations`, `last` of `last_observations`, and `final`
+        of the states in which episodes ended.
+        """
         result = np.empty_like(per_step, order="C")
         result[:-1] = per_step[1:]
         if last is not None:
@@ -96,52 +121,58 @@ class Batch:
         return np.asarray(index - np.maximum.accumulate(starts))
 
 
-_PER_STEP = ("observations", "actions", "log_probs", "rewards", "terminated", "truncated")
+PER_STEP = ("observations", "actions", "log_probs", "rewards", "terminated", "truncated")
 
 
 def episodes_state(batch: Batch) -> State:
     """Whole episodes as arrays that can be joined along their first axis."""
-    names = (*_PER_STEP, "action_masks", "lengths")
+    names = (*PER_STEP, "action_masks", "lengths")
     ended = {"returns": batch.ended.returns, "final_observations": batch.ended.final_observations}
     return {name: getattr(batch, name) for name in names} | ended
 
 
 def episodes_from_state(state: State) -> Batch:
     lengths = state["lengths"]
-    if any(len(state[name]) != lengths.sum() for name in _PER_STEP) or state["log_probs"].ndim != 1:
+    if any(len(state[name]) != lengths.sum() for name in PER_STEP) or state["log_probs"].ndim != 1:
         raise ValueError("the stored episodes' arrays do not match their lengths")
-    ended = (np.cumsum(lengths) - 1, state["returns"], lengths, state["final_observations"])
-    fields: list[Any] = [*(state[name] for name in _PER_STEP), state["action_masks"], lengths, None]
-    fields.append(functools.partial(EndedEpisodes, *ended))
-    return Batch(*fields)
+    last_rows, final = np.cumsum(lengths) - 1, state["final_observations"]
+    return Batch(
+        **{name: state[name] for name in PER_STEP},
+        action_masks=state["action_masks"],
+        lengths=lengths,
+        last_observations=None,
+        find_ended=functools.partial(EndedEpisodes, last_rows, state["returns"], lengths, final),
+    )
 
 
 def join_environments(batches: Sequence[Batch]) -> Batch:
     """Batches of steps, side by side."""
 
-    def joined(arrays: list[Any], axis: int = 0) -> Any:
-        return None if arrays[0] is None else np.concatenate(arrays, axis)
+    def joined(name: str, axis: int) -> Array:
+        return np.concatenate([operator.attrgetter(name)(batch) for batch in batches], axis)
 
-    fields = [
-        joined([getattr(batch, name) for batch in batches], 1)
-        for name in (*_PER_STEP, "action_masks")
-    ]
-    order = np.argsort(
-        joined([batch.ended.rows // batch.rewards.shape[1] for batch in batches]), kind="stable"
+    per_step = {name: joined(name, 1) for name in PER_STEP}
+    ending_times = [batch.ended.rows // batch.rewards.shape[1] for batch in batches]
+    order = np.argsort(np.concatenate(ending_times), kind="stable")
+    find_ended = functools.partial(
+        EndedEpisodes,
+        rows=np.flatnonzero(per_step["terminated"] | per_step["truncated"]),
+        returns=joined("ended.returns", 0)[order],
+        lengths=joined("ended.lengths", 0)[order],
+        final_observations=joined("ended.final_observations", 0)[order],
     )
-    details = (
-        joined(list(parts))[order]
-        for parts in list(zip(*(b.ended for b in batches), strict=True))[1:]
+    return Batch(
+        **per_step,
+        action_masks=None if batches[0].action_masks is None else joined("action_masks", 1),
+        lengths=None,
+        last_observations=joined("last_observations", 0),
+        find_ended=find_ended,
+        first_times=joined("first_times", 0),
     )
-    ended = functools.partial(EndedEpisodes, np.flatnonzero(fields[4] | fields[5]), *details)
-    last, first_times = (
-        joined([getattr(b, name) for b in batches]) for name in ("last_observations", "first_times")
-    )
-    fields += [None, last, ended, first_times]
-    return Batch(*fields)
 
 
-def join_episodes(batches: list[Batch]) -> Batch:
+def join_episodes(batches: Sequence[Batch]) -> Batch:
+    """Batches of whole episodes, end to end."""
     if len(batches) == 1:
         return batches[0]
     states = [episodes_state(batch) for batch in batches]

@@ -1,13 +1,12 @@
 """Gymnasium's classic control tasks, compiled. Parameters have Gymnasium's attribute names."""
 
 import math
-from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from fastpg.envs.builtin import BuiltInEnv
-from fastpg.runtime.arrays import finite_array
+from fastpg.runtime.arrays import Array, finite_array
 
 
 def _symmetric_box(*bounds: float) -> Box:
@@ -15,7 +14,7 @@ def _symmetric_box(*bounds: float) -> Box:
     return Box(-high, high)
 
 
-def _numbers(*params: Any) -> Any:
+def _numbers(*params: float) -> Array:
     return finite_array("the environment's parameters", params)
 
 

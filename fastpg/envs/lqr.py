@@ -1,21 +1,19 @@
 """The linear-quadratic regulator, whose exact solution makes it a yardstick."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium.spaces import Box
 
 from fastpg.envs.builtin import BuiltInEnv
-from fastpg.envs.solvable import Solvable
+from fastpg.envs.solvable import EvaluablePolicy, Solvable
 from fastpg.records import MAX_LQR_SIZE
-from fastpg.runtime.arrays import Array, finite_array
+from fastpg.runtime.arrays import Array, ArrayLike, finite_array
 from fastpg.runtime.checks import non_negative, whole_number
 
 _LQR4_A = ((0.9, 0.2, 0, 0), (0, 0.9, 0.2, 0), (0, 0, 0.9, 0.2), (0.1, 0, 0, 0.9))
 _LQR4_B = ((0, 0), (0.5, 0), (0, 0), (0, 0.5))
 
 
-def _cost_matrix(name: str, value: Any, size: int) -> Array:
+def _cost_matrix(name: str, value: ArrayLike | float, size: int) -> Array:
     matrix = finite_array(name, value)
     matrix = finite_array(name, matrix if matrix.ndim else matrix * np.eye(size), (size, size))
     return np.asarray((matrix + matrix.T) / 2)
@@ -42,11 +40,11 @@ class LQR(BuiltInEnv, Solvable):
         self,
         max_steps: int | None = None,
         *,
-        A: Any = _LQR4_A,
-        B: Any = _LQR4_B,
-        Q: Any = 1.0,
-        R: Any = 0.1,
-        P: Any = None,
+        A: ArrayLike | float = _LQR4_A,
+        B: ArrayLike | float = _LQR4_B,
+        Q: ArrayLike | float = 1.0,
+        R: ArrayLike | float = 0.1,
+        P: ArrayLike | float | None = None,
         horizon: int = 20,
         initial_std: float = 1.0,
         noise_std: float = 0.05,
@@ -91,12 +89,15 @@ class LQR(BuiltInEnv, Solvable):
         pushed = self.B.T @ self._riccati()
         return -np.linalg.solve(self.R + pushed @ self.B, pushed @ self.A)
 
-    def _value_terms(self, policy: Any, gamma: float) -> Array:
+    def _value_terms(self, policy: EvaluablePolicy, gamma: float) -> Array:
         """Matrices M with v(x, t) = z'M[t]z for z = (x, 1), under a linear Gaussian policy."""
-        if not self.can_solve(policy):
+        if not (self.can_solve(policy) and hasattr(policy, "std")):
             raise ValueError("only a linear GaussianPolicy can be evaluated exactly on an LQR")
         n = len(self.A)
-        law, variance = np.column_stack([policy.weights, policy.bias]), np.diag(policy.std**2)
+        law, variance = (
+            np.column_stack([policy.weights, policy.bias]),
+            np.diag(policy.std**2),
+        )
         motion, cost = np.eye(n + 1), law.T @ self.R @ law
         motion[:n] = self.A @ np.eye(n, n + 1) + self.B @ law
         cost[:n, :n] += self.Q
@@ -112,14 +113,21 @@ class LQR(BuiltInEnv, Solvable):
             future = gamma * terms[t]
         return terms
 
-    def can_solve(self, policy: Any) -> bool:
+    def can_solve(self, policy: EvaluablePolicy) -> bool:
         return bool(policy.is_linear)
 
-    def values(self, policy: Any, gamma: float, observations: Array, times: Array) -> Array:
+    def values(
+        self, policy: EvaluablePolicy, gamma: float, observations: Array, times: Array
+    ) -> Array:
         return _quadratic(self._value_terms(policy, gamma), observations, times)
 
     def q_values(
-        self, policy: Any, gamma: float, observations: Array, actions: Array, times: Array
+        self,
+        policy: EvaluablePolicy,
+        gamma: float,
+        observations: Array,
+        actions: Array,
+        times: Array,
     ) -> Array:
         futures = gamma * self._value_terms(policy, gamma)[1:]
         futures[-1, :-1, :-1] = -self.P
@@ -128,7 +136,7 @@ class LQR(BuiltInEnv, Solvable):
         mean = observations @ self.A.T + actions @ self.B.T
         return np.asarray(self.shift - cost + _quadratic(futures, mean, times))
 
-    def expected_return(self, policy: Any, gamma: float = 1.0) -> float:
+    def expected_return(self, policy: EvaluablePolicy, gamma: float = 1.0) -> float:
         if (self.max_steps or self.horizon) < self.horizon:
             raise ValueError("the exact return needs max_steps to be no less than the horizon")
         start = self._value_terms(policy, gamma)[0]

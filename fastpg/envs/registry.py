@@ -5,7 +5,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal, TypeAlias, cast, overload
 
 import gymnasium
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from fastpg.envs import classic, tabular
 from fastpg.envs.builtin import BuiltInEnv
 from fastpg.envs.compiled import time_limit
+from fastpg.envs.kinds import EnvLike
 from fastpg.envs.lqr import LQR, moving_particle
 from fastpg.envs.python import GymnasiumSimulator
 from fastpg.envs.simulator import Simulator
@@ -35,11 +36,41 @@ BUILT_IN: dict[str, Callable[..., BuiltInEnv]] = {
 }
 
 
-def make(env_id: str, *, max_steps: float | None = None, **params: Any) -> Any:
+Env: TypeAlias = gymnasium.Env[Any, Any]
+_Tabular: TypeAlias = Literal["TabularMDP", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1"]
+
+
+@overload
+def make(
+    env_id: Literal["LQR", "MovingParticle"], *, max_steps: float | None = None, **params: object
+) -> LQR: ...
+@overload
+def make(
+    env_id: _Tabular, *, max_steps: float | None = None, **params: object
+) -> tabular.TabularMDP: ...
+@overload
+def make(env_id: str, *, max_steps: float | None = None, **params: object) -> Env: ...
+def make(env_id: str, *, max_steps: float | None = None, **params: Any) -> Env:
     """The compiled environment with this id, or Gymnasium's if there is none.
 
-    `max_steps` replaces the environment's own time limit, and `math.inf` removes it.
-    Parameters that only Gymnasium's version has, such as `render_mode`, select that version.
+    Parameters
+    ----------
+    env_id : str
+        In any letter case. Without a version, it means the latest.
+    max_steps : int, optional
+        Replaces the environment's own time limit. `math.inf` removes it.
+    **params
+        Of the environment. One that only Gymnasium's version has, such as `render_mode`, selects
+        that version.
+
+    Returns
+    -------
+    gymnasium.Env
+
+    Examples
+    --------
+    >>> fastpg.make("cartpole", length=1.0, max_steps=200)
+    <BuiltInEnv CartPole-v1>
     """
     name = _known_id(env_id)
     if name in BUILT_IN:
@@ -140,13 +171,12 @@ def from_recipe(recipe: Mapping[str, Any]) -> Simulator:
 
 
 @functools.cache
-def _shared_built_in(env_id: str) -> BuiltInEnv:
+def _shared_built_in(env_id: str) -> Simulator:
     """Rollouts only read a compiled environment, so one serves all."""
-    env: BuiltInEnv = make(env_id)
-    return env
+    return as_simulator(make(env_id))
 
 
-def as_simulator(env: Any) -> Simulator:
+def as_simulator(env: EnvLike) -> Simulator:
     """The simulator for an id, a fastpg or Gymnasium environment, or a function that makes one."""
     if isinstance(env, str):
         name = _known_id(env)
@@ -158,7 +188,7 @@ def as_simulator(env: Any) -> Simulator:
     if isinstance(made, gymnasium.vector.VectorEnv):
         return VectorSimulator(made)
     if isinstance(made, gymnasium.Env):
-        return GymnasiumSimulator(made, create)
+        return GymnasiumSimulator(made, cast("Callable[[], Env] | None", create))
     raise ValueError(
         "env must be an id, a fastpg or Gymnasium environment, or a function that makes one, "
         f"not {made!r}"

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from fastpg.envs.builtin import BuiltInEnv
-from fastpg.envs.solvable import Solvable
-from fastpg.runtime.arrays import Array, finite_array
+from fastpg.envs.solvable import EvaluablePolicy, Solvable
+from fastpg.runtime.arrays import Array, ArrayLike, finite_array
 from fastpg.runtime.checks import require_memory
 
 
@@ -24,7 +24,7 @@ class TabularMDP(BuiltInEnv, Solvable):
         self._rewards = (self._chances * outcomes[:, :, 2]).sum(-1)
         self._onward = self._chances * (outcomes[:, :, 3] == 0)
         table = np.concatenate([_cumulative(self._chances)[:, :, None], outcomes[:, :, 1:]], 2)
-        parts: Any = [(states, actions, count), _cumulative(self._initial), table]
+        parts = [np.array([states, actions, count]), _cumulative(self._initial), table]
         spaces = Discrete(states), Discrete(actions)
         super().__init__(name, "tabular", *spaces, 1, np.concatenate(parts, axis=None), max_steps)
         self.never_ends = not (self.max_steps or (self._chances * outcomes[:, :, 3]).any())
@@ -32,16 +32,23 @@ class TabularMDP(BuiltInEnv, Solvable):
     def check_states(self, states: Array) -> None:
         self.observation_format.rows(states[:, 0])
 
-    def values(self, policy: Any, gamma: float, observations: Array, times: Array) -> Array:
+    def values(
+        self, policy: EvaluablePolicy, gamma: float, observations: Array, times: Array
+    ) -> Array:
         return self._values(self._probabilities(policy), gamma)[observations]
 
     def q_values(
-        self, policy: Any, gamma: float, observations: Array, actions: Array, times: Array
+        self,
+        policy: EvaluablePolicy,
+        gamma: float,
+        observations: Array,
+        actions: Array,
+        times: Array,
     ) -> Array:
         q_values = self._backup(self._values(self._probabilities(policy), gamma), gamma)
         return q_values[observations, actions]
 
-    def expected_return(self, policy: Any, gamma: float = 1.0) -> float:
+    def expected_return(self, policy: EvaluablePolicy, gamma: float = 1.0) -> float:
         probabilities = self._probabilities(policy)
         values = (
             np.zeros(len(probabilities)) if self.max_steps else self._values(probabilities, gamma)
@@ -50,7 +57,7 @@ class TabularMDP(BuiltInEnv, Solvable):
             values = (probabilities * self._backup(values, gamma)).sum(1)
         return float(self._initial @ values)
 
-    def _probabilities(self, policy: Any) -> Array:
+    def _probabilities(self, policy: EvaluablePolicy) -> Array:
         return np.asarray(np.exp(policy.log_prob(*np.indices(self._rewards.shape))))
 
     def _backup(self, values: Array, gamma: float) -> Array:
@@ -89,10 +96,10 @@ def _cumulative(chances: Array) -> Array:
 def from_arrays(
     max_steps: int | None = None,
     *,
-    transitions: Any = None,
-    rewards: Any = None,
-    initial: Any = None,
-    terminal: Any = None,
+    transitions: ArrayLike | None = None,
+    rewards: ArrayLike | None = None,
+    initial: ArrayLike | None = None,
+    terminal: ArrayLike | None = None,
 ) -> TabularMDP:
     """`transitions` is [S, A, S] and `rewards` is [S, A] or [S, A, S].
 
@@ -141,7 +148,7 @@ def frozen_lake(env_id: str) -> Callable[..., TabularMDP]:
     def build(
         max_steps: int | None = gymnasium.spec(env_id).max_episode_steps,
         *,
-        desc: Any = None,
+        desc: ArrayLike | None = None,
         map_name: str | None = gymnasium.spec(env_id).kwargs["map_name"],
         is_slippery: bool = True,
     ) -> TabularMDP:

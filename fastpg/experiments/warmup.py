@@ -1,6 +1,6 @@
 """Compiling ahead of a fork or a timed run."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -31,9 +31,13 @@ def warmup(*envs: EnvLike) -> None:
             agent.policy.act(np.zeros(agent.policy.observation_format.shape))
     if envs:
         return
+    estimators: list[Callable[..., object]] = [
+        returns.discounted_returns,
+        lambda x, **rest: returns.td_advantages(x, x, **rest),
+        lambda x, **rest: returns.gae(x, x, lam=1.0, **rest),
+    ]
     for shape in ((2,), (2, 16)):
         zeros, ended = np.zeros(shape, np.float32), np.zeros(shape, np.bool_)
-        boundaries: Any = {"terminated": ended, "truncated": ended, "next_values": zeros}
-        returns.discounted_returns(zeros, gamma=1.0, **boundaries)
-        returns.td_advantages(zeros, zeros, gamma=1.0, **boundaries)
-        returns.gae(zeros, zeros, gamma=1.0, lam=1.0, **boundaries)
+        ends = {"terminated": ended, "truncated": ended, "next_values": zeros}
+        for estimate in estimators:
+            estimate(zeros, gamma=1.0, **ends)

@@ -9,14 +9,13 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastpg.learning.critics.least_squares import least_squares_critic
 from fastpg.learning.gradients import weighted_scores
 from fastpg.learning.min_variance import min_variance_gradient, others_mean
 from fastpg.learning.sampled_returns import SampledReturns
 from fastpg.policies.base import Policy
-from fastpg.runtime.arrays import Array, finite_array
+from fastpg.runtime.arrays import Array, ArrayLike, finite_array
 from fastpg.runtime.state import Stateful
 
 StateFunction: TypeAlias = Callable[[Array], ArrayLike]

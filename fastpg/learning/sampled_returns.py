@@ -6,13 +6,12 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastpg.data.batch import Batch
 from fastpg.estimators.returns import discounted_returns
 from fastpg.learning.gradients import weighted_scores
 from fastpg.policies.base import Policy
-from fastpg.runtime.arrays import Array, finite_array
+from fastpg.runtime.arrays import Array, ArrayLike, finite_array
 
 QEstimator: TypeAlias = Callable[[Batch], ArrayLike]
 

@@ -13,7 +13,7 @@ from fastpg.runtime import limits
 _SMALLEST_CHECKED = 2**26  # bytes; asking what is free costs little beside filling this many
 
 
-def whole_number(name: str, value: Any, *, least: int = 1, most: int = 2**62) -> int:
+def whole_number(name: str, value: object, *, least: int = 1, most: int = 2**62) -> int:
     """`value` as an int. Floats such as 1e6 pass if they are whole."""
     if isinstance(value, float | np.floating) and value.is_integer():
         value = int(value)
@@ -33,7 +33,7 @@ def real_number(name: str, value: Any) -> float:
     return float(value)
 
 
-def finite_number(name: str, value: Any) -> float:
+def finite_number(name: str, value: object) -> float:
     number = real_number(name, value)
     if not math.isfinite(number):
         raise ValueError(f"{name} must be finite, not {number}")
@@ -46,14 +46,14 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def fraction(name: str, value: Any) -> float:
+def fraction(name: str, value: object) -> float:
     number = real_number(name, value)
     if not 0 <= number <= 1:
         raise ValueError(f"{name} must be in [0, 1], not {number}")
     return number
 
 
-def positive(name: str, value: Any, *, infinite: bool = False) -> float:
+def positive(name: str, value: object, *, infinite: bool = False) -> float:
     number = real_number(name, value)
     if not number > 0 or (number == math.inf and not infinite):
         raise ValueError(
@@ -62,7 +62,7 @@ def positive(name: str, value: Any, *, infinite: bool = False) -> float:
     return number
 
 
-def non_negative(name: str, value: Any, *, infinite: bool = False) -> float:
+def non_negative(name: str, value: object, *, infinite: bool = False) -> float:
     number = real_number(name, value)
     if not number >= 0 or (number == math.inf and not infinite):
         raise ValueError(
@@ -77,7 +77,7 @@ def widths(name: str, value: Any) -> tuple[int, ...]:
     return tuple(whole_number(f"each width in {name}", width) for width in value)
 
 
-def choice(name: str, value: Any, choices: Collection[str]) -> str:
+def choice(name: str, value: object, choices: Collection[str]) -> str:
     """The member of `choices` that `value` spells, whatever its case and word separators."""
     spellings = {_plain(known): known for known in choices}
     if isinstance(value, str) and _plain(value) in spellings:

@@ -1,14 +1,17 @@
 """Collecting experience, batch after batch."""
 
 import functools
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from fastpg.data.batch import Batch
+from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
 from fastpg.envs.simulator import Instances
+from fastpg.envs.vector import VectorInstances
 from fastpg.policies.base import Policy
 from fastpg.records import Fleet
 from fastpg.runtime.arrays import Array
@@ -17,21 +20,40 @@ from fastpg.runtime.seeds import derive_seeds
 from fastpg.runtime.state import State, conforming
 from fastpg.runtime.threads import get_num_threads
 from fastpg.sampling import tapes
-from fastpg.sampling.lockstep import Queues
+from fastpg.sampling.lockstep import Queues, Source
 from fastpg.sampling.running import Run, new_fleet
 
-_INSTANCES_PER_THREAD = 64
-_PACKED_TAPE_BYTES = 2**20
+Salvage: TypeAlias = Callable[[Batch], None]
+
+_INSTANCES_PER_THREAD = 64  # fills the block of samples that a network takes at once
+_PACKED_TAPE_BYTES = 2**20  # small enough to be regrouped while it is still in the CPU's cache
 
 
 class Collector:
     """Runs policies in `num_envs` copies of an environment, continuing where it stopped.
 
-    Episodes are numbered, and the number and the seed alone decide an episode's randomness.
-    `num_envs` defaults to 1 for `steps=`. For `episodes=` it affects only the speed.
+    Episodes are numbered, and an episode's number and the seed alone decide its randomness. Use
+    the collector in a `with` block, or call `close`, to release the environments that it made.
+
+    Parameters
+    ----------
+    env
+        An id, an environment, or a function that makes one.
+    num_envs : int, optional
+        By default 1 for `steps=`. For `episodes=` it affects only the speed.
+    seed : int, optional
+
+    Examples
+    --------
+    >>> policy = fastpg.CategoricalPolicy("CartPole-v1")
+    >>> with fastpg.Collector("CartPole-v1", num_envs=4, seed=0) as collector:
+    ...     collector.collect(policy, steps=32).observations.shape
+    (32, 4, 4)
     """
 
-    def __init__(self, env: Any, *, num_envs: int | None = None, seed: int | None = None) -> None:
+    def __init__(
+        self, env: EnvLike, *, num_envs: int | None = None, seed: int | None = None
+    ) -> None:
         self.simulator = as_simulator(env)
         fixed = self.simulator.fixed_count
         self.num_envs = fixed if num_envs is None else whole_number("num_envs", num_envs)
@@ -42,7 +64,7 @@ class Collector:
             )
         simulator_key, policy_key = derive_seeds(seed, 2)
         self.keys = simulator_key, policy_key
-        self.first_episode = 0  # of the fleet's numbering, or of the next one if there is no fleet
+        self.first_episode = 0  # the number that the fleet's episodes, or the next, count from
         self.fleet: Fleet | None = None  # the episodes that `steps=` left open
         self._instances: Instances | None = None
         self.share: tuple[int, int] | None = None  # (first, total) if part of a larger collector
@@ -57,39 +79,60 @@ class Collector:
     def collect(
         self, policy: Policy, *, episodes: int | None = None, steps: int | None = None
     ) -> Batch:
-        """Whole `episodes` end to end, or `steps` steps of every environment.
+        """Run the policy for a batch. Give one of the two budgets.
 
-        Asking for whole episodes, and any error, drops the episodes that were open. An error
-        in whole episodes carries those that had ended, if any, as a batch named `finished`.
+        Parameters
+        ----------
+        policy : Policy
+        episodes : int, optional
+            Start exactly this many, and run them to their ends. Any that were open are dropped.
+        steps : int, optional
+            Take this many in every environment, going on from the last batch.
+
+        Returns
+        -------
+        Batch
+
+        Raises
+        ------
+        SimulatorError
+            Like any other error, it drops the open episodes. With `episodes`, those that had
+            ended are in its attribute `finished`, as a batch.
         """
         if (episodes is None) == (steps is None):
             raise ValueError("give either episodes or steps")
+        if steps is None:
+            return self.collect_episodes(policy, whole_number("episodes", episodes))
+        return self.collect_steps(policy, whole_number("steps", steps))
+
+    def collect_steps(self, policy: Policy, steps: int, deterministic: bool = False) -> Batch:
+        if not self.simulator.in_lockstep:
+            return self._step_all(policy, steps, deterministic)
+        queues, source = self._lockstep(policy, deterministic)
+        return queues.steps(source, steps)
+
+    def collect_episodes(
+        self, policy: Policy, episodes: int, salvage: Salvage | None = None
+    ) -> Batch:
+        """If it fails, `salvage` is first given the episodes that had ended."""
         if self.simulator.in_lockstep:
-            return self._collect_in_lockstep(policy, episodes, steps, False)
-        if steps is not None:
-            return self.collect_steps(policy, whole_number("steps", steps))
-        return self.collect_episodes(policy, episodes)
+            return self._episodes_in_lockstep(policy, episodes, deterministic=False)
+        assembler = self._run_episodes(policy, episodes, keep_steps=True, salvage=salvage)
+        return assembler.batch(masked=self._gave_masks)
 
-    def collect_episodes(self, policy: Policy, episodes: Any) -> Batch:
-        return self._run_episodes(policy, episodes, keep_steps=True).batch(masked=self._gave_masks)
-
-    def returns(self, policy: Policy, *, episodes: int, deterministic: bool = False) -> Array:
+    def returns(self, policy: Policy, episodes: int, deterministic: bool = False) -> Array:
         """One undiscounted return per episode, keeping none of the steps."""
         if self.simulator.in_lockstep:
-            return self._collect_in_lockstep(policy, episodes, None, deterministic).episode_returns
+            return self._episodes_in_lockstep(policy, episodes, deterministic).episode_returns
         return self._run_episodes(policy, episodes, deterministic=deterministic).returns
 
-    def reward_rates(self, policy: Policy, *, steps: int, deterministic: bool = False) -> Array:
+    def reward_rates(self, policy: Policy, steps: int, deterministic: bool = False) -> Array:
         """Each environment's mean reward over its next `steps` steps, keeping none of them."""
-        steps, count = whole_number("steps", steps), self.num_envs or 1
-        collect: Any = self.collect_steps
-        if self.simulator.in_lockstep:
-            collect = functools.partial(self._collect_in_lockstep, episodes=None)
+        count = self.num_envs or 1
         chunk, totals = max(_PACKED_TAPE_BYTES // (16 * count), 1), np.zeros(count)
         for done in range(0, steps, chunk):
-            totals += collect(
-                policy, steps=min(chunk, steps - done), deterministic=deterministic
-            ).rewards.sum(0)
+            batch = self.collect_steps(policy, min(chunk, steps - done), deterministic)
+            totals += batch.rewards.sum(0)
         return totals / steps
 
     def drop_open_episodes(self) -> None:
@@ -109,7 +152,7 @@ class Collector:
         """The random state and, where the simulator allows it, the episodes that are open."""
         first, arrays = self.first_episode, None
         if self.fleet is not None and self.simulator.resumable:
-            arrays = [array.copy() for array in _arrays_of(self.fleet)]
+            arrays = {name: array.copy() for name, array in _arrays_of(self.fleet).items()}
         elif self.fleet is not None:
             first += int(self.fleet.episodes.max()) + 1
         return {"keys": list(self.keys), "first_episode": first, "fleet": arrays}
@@ -120,16 +163,16 @@ class Collector:
         self.keys, self.first_episode = (simulator_key, policy_key), int(state["first_episode"])
         if state["fleet"] is None:
             return
-        count, episodes = self.num_envs or 1, state["fleet"][-3]
+        count, episodes = self.num_envs or 1, state["fleet"]["episodes"]
         if not self.simulator.resumable or count != len(episodes):
             self.first_episode += int(episodes.max()) + 1
             return
         fleet = new_fleet(self.simulator, self.instances(count), count)
-        for array, saved in zip(_arrays_of(fleet), state["fleet"], strict=True):
-            array[...] = conforming("the environments' state", saved, array)
-        self.simulator.observation_format.rows(
-            self.simulator.observation_format.present(fleet.current.observations, (count,))
-        )
+        for name, array in _arrays_of(fleet).items():
+            array[...] = conforming(f"the environments' {name}", state["fleet"][name], array)
+        # Kernels trust these, so they are checked like any other input.
+        seen = self.simulator.observation_format
+        seen.rows(seen.present(fleet.current.observations, (count,)))
         self.simulator.check_states(fleet.states)
         self.fleet = fleet
 
@@ -168,36 +211,31 @@ class Collector:
             raise ValueError(f"policy must be a fastpg policy, not {policy!r}")
         policy.require_fit(self.simulator)
 
-    def _collect_in_lockstep(
-        self, policy: Policy, episodes: Any, steps: Any, deterministic: bool
-    ) -> Batch:
-        simulator = self.simulator
-        wanted = (
-            whole_number("steps", steps) if episodes is None else whole_number("episodes", episodes)
-        )
+    def _lockstep(self, policy: Policy, deterministic: bool) -> tuple[Queues, Source]:
         self.require_fit(policy)
-        instances: Any = self._take_over(simulator.fixed_count or 1)
+        instances = self._take_over(self.simulator.fixed_count or 1)
+        assert isinstance(instances, VectorInstances)
 
-        def source(count: int) -> tuple[Batch, Array]:
+        def source(steps: int) -> tuple[Batch, Array]:
             instances.fillers = []
-            return self.collect_steps(policy, count, deterministic), np.array(instances.fillers)
+            return self._step_all(policy, steps, deterministic), np.array(instances.fillers)
 
-        if episodes is not None:
-            self.drop_open_episodes()
         sampler = (policy, policy.behavior(), deterministic)
         if self._queues is None or self._queues.sampler != sampler:
-            self._queues = Queues(len(instances.states), simulator.mask_size, sampler)
-        queues = self._queues
-        if episodes is None:
-            return queues.steps(source, wanted)
+            self._queues = Queues(len(instances.states), self.simulator.mask_size, sampler)
+        return self._queues, source
+
+    def _episodes_in_lockstep(self, policy: Policy, episodes: int, deterministic: bool) -> Batch:
+        simulator = self.simulator
+        self.drop_open_episodes()
+        queues, source = self._lockstep(policy, deterministic)
         try:
-            return queues.episodes(
-                source, wanted, simulator.name, capped=not simulator.has_time_limit
-            )
+            capped = not simulator.has_time_limit
+            return queues.episodes(source, episodes, simulator.name, capped=capped)
         finally:
             self.drop_open_episodes()
 
-    def collect_steps(self, policy: Policy, steps: int, deterministic: bool = False) -> Batch:
+    def _step_all(self, policy: Policy, steps: int, deterministic: bool) -> Batch:
         self.require_fit(policy)
         simulator, count = self.simulator, self.num_envs or 1
         require_memory(
@@ -239,14 +277,14 @@ class Collector:
     def _run_episodes(
         self,
         policy: Policy,
-        episodes: Any,
+        episodes: int,
         *,
         keep_steps: bool = False,
         deterministic: bool = False,
+        salvage: Salvage | None = None,
     ) -> tapes.EpisodeAssembler:
         self.require_fit(policy)
-        simulator, episodes = self.simulator, whole_number("episodes", episodes)
-        step_size = tapes.bytes_per_step(simulator)
+        simulator, step_size = self.simulator, tapes.bytes_per_step(self.simulator)
         require_memory(f"a batch of {episodes:,} episodes", episodes * (2 * step_size + 24))
         automatic = _INSTANCES_PER_THREAD * get_num_threads() if simulator.thread_safe else 1
         count = simulator.fixed_count or min(self.num_envs or automatic, episodes)
@@ -257,16 +295,16 @@ class Collector:
         place = (simulator, instances, fleet, policy, self.keys, self.first_episode)
         run = Run(*place, episodes=episodes, deterministic=deterministic, keep_steps=keep_steps)
         assembler = tapes.EpisodeAssembler(simulator, run.records, episodes)
+        self.first_episode += episodes
         try:
             with self._running(instances, policy):
                 self._run_to_the_end(run, assembler)
         except BaseException as error:
-            if keep_steps and assembler.lengths.any():
-                error.finished = assembler.batch(masked=self._gave_masks)  # type: ignore[attr-defined]
+            masked = self._gave_masks
             self.close()
+            if keep_steps and assembler.lengths.any():
+                hand_over(assembler.batch(masked=masked), error, salvage)
             raise
-        finally:
-            self.first_episode += episodes
         return assembler
 
     def _run_to_the_end(self, run: Run, assembler: tapes.EpisodeAssembler) -> None:
@@ -286,5 +324,14 @@ class Collector:
             run.raise_failure()
 
 
-def _arrays_of(fleet: Fleet) -> list[Array]:
-    return [*fleet[:3], fleet.current.observations, fleet.current.masks, *fleet[-3:]]
+def hand_over(finished: Batch, error: BaseException, salvage: Salvage | None) -> None:
+    """Episodes may be costly, so those that ended before an error are not lost with it."""
+    vars(error)["finished"] = finished
+    if salvage:
+        salvage(finished)
+
+
+def _arrays_of(fleet: Fleet) -> dict[str, Array]:
+    arrays = fleet._asdict()
+    current = arrays.pop("current")
+    return arrays | {"observations": current.observations, "masks": current.masks}

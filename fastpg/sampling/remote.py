@@ -4,21 +4,26 @@ A task carries all that it needs and leaves nothing behind, so it gives the same
 and can be run again if one dies.
 """
 
+import dataclasses
 import functools
 import itertools
 import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from typing import Any
+from typing import Generic, TypeAlias, TypeVar
 
 import cloudpickle
 import numpy as np
 
 from fastpg.data.batch import Batch, join_environments, join_episodes
+from fastpg.envs.kinds import EnvLike
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.checks import whole_number
 from fastpg.runtime.state import State
-from fastpg.sampling.collector import Collector
+from fastpg.sampling.collector import Collector, Salvage, hand_over
+
+Result = TypeVar("Result")
+_Method: TypeAlias = Callable[[Collector, Policy, int], Result]
 
 MOST_TASKS = 64
 
@@ -26,8 +31,10 @@ MOST_TASKS = 64
 class RemoteCollector(Collector):
     """Keeps the random state and the open episodes here, and has workers do the stepping."""
 
-    def __init__(self, env: Any, executor: Executor, **options: Any) -> None:
-        super().__init__(env, **options)
+    def __init__(
+        self, env: EnvLike, executor: Executor, *, num_envs: int | None, seed: int | None
+    ) -> None:
+        super().__init__(env, num_envs=num_envs, seed=seed)
         if self.simulator.borrowed is not None:
             raise ValueError("workers cannot step your own object; pass a function that makes one")
         if not hasattr(executor, "submit"):
@@ -35,72 +42,81 @@ class RemoteCollector(Collector):
         self._executor = executor
         self._pickled_policy: tuple[Policy | None, bytes] = None, b""
 
-    def collect_episodes(self, policy: Policy, episodes: Any) -> Batch:
-        return join_episodes(self._episodes("collect_episodes", policy, episodes))
+    def collect_episodes(
+        self, policy: Policy, episodes: int, salvage: Salvage | None = None
+    ) -> Batch:
+        tasks, batches = self._episode_tasks(Collector.collect_episodes, episodes), []
+        try:
+            for batch, _ in self._results(policy, tasks):
+                batches.append(batch)
+        except BaseException as error:
+            batches += [error.finished] if hasattr(error, "finished") else []
+            if batches:
+                hand_over(join_episodes(batches), error, salvage)
+            raise
+        return join_episodes(batches)
 
-    def returns(self, policy: Policy, *, episodes: int, deterministic: bool = False) -> Array:
-        return np.concatenate(
-            self._episodes("returns", policy, episodes, deterministic=deterministic)
-        )
+    def returns(self, policy: Policy, episodes: int, deterministic: bool = False) -> Array:
+        score = functools.partial(Collector.returns, deterministic=deterministic)
+        tasks = self._episode_tasks(score, episodes)
+        return np.concatenate([returns for returns, _ in self._results(policy, tasks)])
 
-    def collect_steps(self, policy: Policy, steps: Any, deterministic: bool = False) -> Batch:
+    def collect_steps(self, policy: Policy, steps: int, deterministic: bool = False) -> Batch:
         if not self.simulator.resumable:
             raise ValueError(
                 f"the state of {self.simulator.name} cannot be sent to workers in mid-episode; "
                 "with an executor, give the budget in episodes"
             )
-        count, state = self.num_envs or 1, self.state()
-        arguments = {"steps": whole_number("steps", steps), "deterministic": deterministic}
-        jobs = []
+        count, state, tasks = self.num_envs or 1, self.state(), []
+        collect = functools.partial(Collector.collect_steps, deterministic=deterministic)
         for start, stop in _shares(count):
-            fleet = state["fleet"] and [array[start:stop] for array in state["fleet"]]
-            place = {"num_envs": stop - start, "share": (start, count)}
-            jobs.append((state | {"fleet": fleet}, place, arguments))
-        batches, states = zip(*self._run("collect_steps", policy, jobs), strict=True)
-        fleets = zip(*(each["fleet"] for each in states), strict=True)
-        self.restore(state | {"fleet": [np.concatenate(parts) for parts in fleets]})
+            fleet = state["fleet"] and {k: v[start:stop] for k, v in state["fleet"].items()}
+            tasks.append(
+                _Task(collect, steps, state | {"fleet": fleet}, stop - start, (start, count))
+            )
+        batches, states = zip(*self._results(policy, tasks), strict=True)
+        fleets = [each["fleet"] for each in states]
+        joined = {name: np.concatenate([fleet[name] for fleet in fleets]) for name in fleets[0]}
+        self.restore(state | {"fleet": joined})
         return join_environments(batches)
 
-    def _episodes(self, method: str, policy: Policy, episodes: Any, **options: Any) -> list[Any]:
-        episodes = whole_number("episodes", episodes)
-        self.require_fit(policy)
+    def _episode_tasks(self, method: _Method[Result], episodes: int) -> list["_Task[Result]"]:
         self.drop_open_episodes()
-        state, place = self.state(), {"num_envs": None}
-        jobs = [
-            (
-                state | {"first_episode": self.first_episode + start},
-                place,
-                options | {"episodes": stop - start},
-            )
+        state, first = self.state(), self.first_episode
+        self.first_episode += episodes
+        return [
+            _Task(method, stop - start, state | {"first_episode": first + start})
             for start, stop in _shares(episodes)
         ]
-        self.first_episode += episodes
-        return [result for result, _ in self._run(method, policy, jobs)]
 
-    def _run(self, method: str, policy: Policy, jobs: list[Any]) -> list[Any]:
+    def _results(
+        self, policy: Policy, tasks: list["_Task[Result]"]
+    ) -> Iterator[tuple[Result, State]]:
         self.require_fit(policy)
-        if (
-            self._pickled_policy[0] is not policy
-        ):  # once, so that workers can keep what they compile
+        # The policy is pickled once, and then only its numbers, so workers keep what they compile.
+        if self._pickled_policy[0] is not policy:
             self._pickled_policy = policy, cloudpickle.dumps(policy)
-        shared = (
-            cloudpickle.dumps(self.simulator.description),
-            self._pickled_policy[1],
-            policy.state(),
-            method,
-        )
-        futures, results = [self._executor.submit(_work, *shared, *job) for job in jobs], []
+        env, pickled = cloudpickle.dumps(self.simulator.description), self._pickled_policy[1]
+        work = functools.partial(_work, env, pickled, policy.state())
+        futures = [self._executor.submit(work, task) for task in tasks]
         try:
             for future in futures:
-                results.append(future.result())
-        except BaseException as error:
+                yield future.result()
+        except BaseException:
             for future in futures:
                 future.cancel()
-            finished = [batch for batch, _ in results] + [getattr(error, "finished", None)]
-            if method == "collect_episodes" and any(finished):
-                error.finished = join_episodes([batch for batch in finished if batch])  # type: ignore[attr-defined]
             raise
-        return results
+
+
+@dataclasses.dataclass
+class _Task(Generic[Result]):
+    """Call `method(collector, policy, amount)` on a collector that is in this `state`."""
+
+    method: _Method[Result]
+    amount: int
+    state: State
+    num_envs: int | None = None
+    share: tuple[int, int] | None = None
 
 
 def _shares(count: int) -> list[tuple[int, int]]:
@@ -115,16 +131,10 @@ def _unpickled(thread: int, env: bytes, policy: bytes) -> tuple[Collector, Polic
 
 
 def _work(
-    env: bytes,
-    pickled_policy: bytes,
-    learnt: State,
-    method: str,
-    state: State,
-    place: State,
-    arguments: State,
-) -> tuple[Any, State]:
+    env: bytes, pickled_policy: bytes, learnt: State, task: _Task[Result]
+) -> tuple[Result, State]:
     collector, policy = _unpickled(threading.get_ident(), env, pickled_policy)
     policy.restore(learnt)
-    vars(collector).update({"share": None} | place)
-    collector.restore(state)
-    return getattr(collector, method)(policy, **arguments), collector.state()
+    collector.num_envs, collector.share = task.num_envs, task.share
+    collector.restore(task.state)
+    return task.method(collector, policy, task.amount), collector.state()

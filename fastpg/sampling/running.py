@@ -1,9 +1,8 @@
-"""Simulator instances in mid-flight, and launching the rollout loop on them."""
+"""Launching the rollout loop on a fleet: the instances of a simulator that run side by side."""
 
 import itertools
 import math
 import time
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from fastpg.envs.builtin import BuiltInEnv
 from fastpg.envs.simulator import Instances, Simulator, SimulatorError
 from fastpg.policies.base import Policy
 from fastpg.records import Decisions, Endings, Fleet, Groups, Plan, Tape
-from fastpg.runtime.arrays import Array
 from fastpg.runtime.threads import threads_for
 from fastpg.sampling.tapes import blank_decisions, blank_endings
 
@@ -31,6 +29,7 @@ def endless_episode(name: str) -> ValueError:
 
 
 def _strip(simulator: Simulator) -> int:
+    """How many instances to step in one call. Ctrl-C is noticed only between calls."""
     return simulator.fixed_count or max(
         int(_SECONDS_PER_SIMULATOR_CALL / simulator.step_seconds), 1
     )
@@ -169,15 +168,14 @@ class Run:
             )
         if reason == records.ENDLESS_EPISODE:
             raise endless_episode(name)
-        current: Any = [_row_of(field, instance) for field in fleet.current]
+        rows, now = slice(instance, instance + 1), fleet.current
         if reason == records.BAD_OBSERVATION:
-            kind = "out-of-range" if np.isfinite(current[0]).all() else "non-finite"
-            raise ValueError(f"{name} gave a {kind} observation in {place}: {current[0][0]}")
+            seen = now.observations[instance]
+            kind = "out-of-range" if np.isfinite(seen).all() else "non-finite"
+            raise ValueError(f"{name} gave a {kind} observation in {place}: {seen}")
         try:
-            self._policy.explain_failure(Decisions(*current))
+            self._policy.explain_failure(
+                Decisions(now.observations[rows], now.masks[rows], now.mask_size, now.actions[rows])
+            )
         except ValueError as error:
             raise ValueError(f"{error}, in {place} of {name}") from error.__cause__
-
-
-def _row_of(field: Array | int, row: int) -> Array | int:
-    return field if isinstance(field, int) else field[row : row + 1]

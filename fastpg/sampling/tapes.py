@@ -1,13 +1,17 @@
-"""The memory that rollouts record into, and turning it into batches."""
+"""The memory that rollouts record into, a tape, and turning that into batches.
+
+A tape for `steps=` has a row for each step of each environment, and is the batch itself. Whole
+episodes are first recorded on packed tapes, as their steps come, and are then put end to end.
+"""
 
 import collections
 import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastpg.compiler.cache import kernel
 from fastpg.data.batch import Batch, EndedEpisodes
@@ -19,7 +23,7 @@ from fastpg.runtime.checks import require_memory
 from fastpg.runtime.memory import BYTE, allocate
 from fastpg.runtime.threads import threads_for
 
-Column = tuple[Any, Shape]  # a dtype, and the shape of one row
+Column = tuple[DTypeLike, Shape]  # a dtype, and the shape of one row
 
 
 def bytes_per_step(simulator: Simulator) -> int:
@@ -61,8 +65,8 @@ def blank_tape(simulator: Simulator, rows: int, *, packed: bool = False) -> Tape
 
 
 def _step_arrays(tape: Tape) -> list[Array]:
-    observations, masks, _, actions = tape.decisions
-    return [observations, masks, actions, *tape[1:5]]
+    taken, outcomes = tape.decisions, (tape.rewards, tape.terminated, tape.truncated)
+    return [taken.observations, taken.masks, taken.actions, tape.log_probs, *outcomes]
 
 
 def blank_endings(simulator: Simulator, rows: int) -> Endings:
@@ -81,23 +85,23 @@ def as_batch(
     last_observations: Array | None = None,
     first_times: Array | int = 0,
 ) -> Batch:
-    observations, masks, mask_size, actions = tape.decisions
+    taken, has_masks = tape.decisions, masked and tape.decisions.mask_size
     return Batch(
-        simulator.observation_format.present(observations, shape),
-        actions.reshape(shape + simulator.action_format.shape),
-        tape.log_probs.reshape(shape),
-        tape.rewards.reshape(shape),
-        tape.terminated.reshape(shape),
-        tape.truncated.reshape(shape),
-        masks.reshape(*shape, mask_size) if masked and mask_size else None,
-        lengths,
-        last_observations,
-        find_ended,
-        first_times,
+        observations=simulator.observation_format.present(taken.observations, shape),
+        actions=taken.actions.reshape(shape + simulator.action_format.shape),
+        log_probs=tape.log_probs.reshape(shape),
+        rewards=tape.rewards.reshape(shape),
+        terminated=tape.terminated.reshape(shape),
+        truncated=tape.truncated.reshape(shape),
+        action_masks=taken.masks.reshape(*shape, taken.mask_size) if has_masks else None,
+        lengths=lengths,
+        last_observations=last_observations,
+        find_ended=find_ended,
+        first_times=first_times,
     )
 
 
-def merge_endings(logs: list[Endings], observation_shape: Shape, dtype: Any) -> EndedEpisodes:
+def merge_endings(logs: list[Endings], observation_shape: Shape, dtype: DTypeLike) -> EndedEpisodes:
     """The groups' logs as one, in the order of the tape."""
     merged = Endings(*map(np.concatenate, zip(*logs, strict=True)))
     order = np.argsort(merged.rows, kind="stable")
@@ -112,7 +116,7 @@ class EpisodeAssembler:
     so little more than the batch itself is ever in memory.
     """
 
-    def __init__(self, simulator: Simulator, records: tuple[Any, Any], episodes: int) -> None:
+    def __init__(self, simulator: Simulator, records: tuple[object, object], episodes: int) -> None:
         self._simulator, self._records = simulator, records
         self.returns = np.zeros(episodes)
         self.lengths = np.zeros(episodes, np.int64)  # 0 until the episode ends

@@ -83,7 +83,7 @@ class History(Stateful):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The columns' names."""
+        """The names of all the columns, in order."""
         return tuple(self._columns)
 
     @property

@@ -94,15 +94,8 @@ class Loop(Generic[A]):
         count = self._episodes_wanted(agent.waiting)
         count = min(count, self.autosave.every or count)
         count = max(count, agent.simulator.fixed_count or 1)  # a vector's members all run anyway
-        try:
-            batch = agent.collector.collect(
-                agent.policy, episodes=min(count, episode_limit or count)
-            )
-        except BaseException as error:
-            if hasattr(error, "finished"):
-                self.absorb(error.finished)
-            raise
-        self.absorb(batch)
+        count = min(count, episode_limit or count)
+        self.absorb(agent.collector.collect_episodes(agent.policy, count, salvage=self.absorb))
 
     def _episodes_wanted(self, waiting: list[Batch]) -> int:
         """How many more whole episodes the next update needs."""

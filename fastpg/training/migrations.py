@@ -16,12 +16,26 @@ _FORMAT_1_COLUMNS = [
     "ess",
     "time",
 ]
+_FORMAT_1_FLEET = (
+    "states",
+    "simulator_streams",
+    "policy_streams",
+    "observations",
+    "masks",
+    "episodes",
+    "returns",
+    "lengths",
+)
 
 
 def _from_format_1(tree: State) -> None:
     tree["key"], tree["steps"], tree["episodes"] = tree["counters"]
     tree["linear_schedules"], tree["save_every"] = {}, None
     tree["unscored"] = dict.fromkeys(("ages", "returns", "open_ages"), np.zeros(0))
+
+    if tree["collector"]["fleet"]:
+        fleet = zip(_FORMAT_1_FLEET, tree["collector"]["fleet"], strict=True)
+        tree["collector"]["fleet"] = dict(fleet)
 
     # Every episode was scored as it ended.
     rows = tree["logs"]["history"]["rows"]

@@ -97,8 +97,8 @@ class Option(Generic[T]):
 class Real(Option[T]):
     """An `Option` that is a real number, and so may be given as a schedule too.
 
-    A schedule is a function of `agent.steps`, such as `Linear`. Reading the option gives the number
-    that applies now.
+    It takes the same `default`, `help` and `check`. A schedule is a function of `agent.steps`, such
+    as `Linear`. Reading the option gives the number that applies now.
     """
 
     def __init__(self, default: T, help: str, check: Check[T] | None = None) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastpg.data.batch import Batch
 from fastpg.data.spaces import ObservationFormat
@@ -12,7 +11,7 @@ from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.features import quadratic_features
 from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
 from fastpg.learning.normalization import RunningMoments
-from fastpg.runtime.arrays import Array, finite_array
+from fastpg.runtime.arrays import Array, ArrayLike, finite_array
 
 Features: TypeAlias = Callable[[Array], ArrayLike]
 

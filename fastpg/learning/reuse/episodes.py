@@ -1,7 +1,6 @@
 """Stored episodes, and how likely their beginnings are under any parameters."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -79,7 +78,8 @@ class EpisodeStore(Stateful):
         self._hold(kept, reference, runners, counts)
 
     def traces(self, params: Array) -> Array:
-        return self._traces(params, self.taken, self.batch.episode_lengths)
+        lengths = self.batch.episode_lengths
+        return self._traces(params, self.taken, lengths)
 
     def log_weights(self, params: Array, log_probs: Array | None = None) -> Array:
         """One per step. Pass the steps' `log_probs` under `params` if you have them."""
@@ -107,7 +107,8 @@ class EpisodeStore(Stateful):
             counts,
         )
         self.lengths = np.zeros(0, np.int64) if batch is None else batch.episode_lengths
-        self.taken: Any = None if batch is None else self.policy.decisions_in(batch, np.float64)
+        if batch is not None:
+            self.taken = self.policy.decisions_in(batch, np.float64)
 
     def state(self) -> State:
         batch = None if self._batch is None else episodes_state(self._batch)
@@ -128,7 +129,6 @@ class EpisodeStore(Stateful):
         runners = finite_array("the stored policies", state["runners"], (len(counts), size))
         if state["mixture"] != self.mixture:
             raise ValueError("the stored episodes are weighted for another estimator")
-        own = decayed_sums(
-            batch.log_probs, batch.episode_lengths, self.decay
-        )  # the decay may be new
+        # Worked out again, since the decay may be new.
+        own = decayed_sums(batch.log_probs, batch.episode_lengths, self.decay)
         self._hold(batch, state["reference"] if self.mixture else own, runners, counts)

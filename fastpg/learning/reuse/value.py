@@ -1,6 +1,6 @@
 """The importance-sampled estimate of a policy's value, as a function of its parameters."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fastpg.learning.gradients import weighted_scores
 from fastpg.learning.min_variance import min_variance_gradient
 from fastpg.learning.reuse.episodes import EpisodeStore
 from fastpg.policies.base import Policy
-from fastpg.runtime.arrays import Array, finite_array
+from fastpg.runtime.arrays import Array, ArrayLike, finite_array
 from fastpg.runtime.checks import choice, fraction, non_negative
 from fastpg.sampling.logged import logged_episode
 
@@ -33,10 +33,29 @@ class _Terms(NamedTuple):
 class ImportanceSampledValue:
     """U(params), the expected discounted return, from episodes that other parameters ran.
 
-    `per_decision` weights each reward by the actions up to it, not by the whole episode's.
-    `normalized` divides by the sum of the weights: the estimate is then biased, but cannot be
-    raised by moving away from the data. `mixture` takes all the behaviour policies together as
-    the source of every episode. The policy only supplies the form; it is never changed.
+    Every method's `params` is shaped like `policy.params`, and defaults to those.
+
+    Parameters
+    ----------
+    policy : Policy
+        Supplies only the form. It is never changed.
+    gamma : float
+    per_decision : bool
+        Weight each reward by the actions up to it, not by the whole episode's.
+    normalized : bool
+        Divide by the sum of the weights. The estimate is then biased, but cannot be raised by
+        moving away from the data.
+    mixture : bool
+        Take all the behaviour policies together as the source of every episode.
+
+    Examples
+    --------
+    >>> policy = fastpg.GaussianPolicy("LQR", learn_std=False)
+    >>> value = fastpg.ImportanceSampledValue(policy)
+    >>> value.add(fastpg.rollout("LQR", policy, episodes=200, seed=0))
+    >>> step = 1e-5 * value.gradient()
+    >>> value.value(policy.params + step) > value.value()
+    True
     """
 
     def __init__(
@@ -52,38 +71,61 @@ class ImportanceSampledValue:
         self.per_decision, self.normalized = per_decision, normalized
         self.store = EpisodeStore(policy, mixture=mixture)
 
-    def add(self, batch: Batch, params: Any = None) -> None:
-        """A batch of whole episodes, run with `params`: by default the policy's current ones."""
+    def add(self, batch: Batch, params: ArrayLike | None = None) -> None:
+        """Store a `batch` of whole episodes that were run with `params`."""
         self.store.add(batch, self._checked(params))
 
     def add_episode(
         self,
-        observations: Any,
-        actions: Any,
-        rewards: Any,
+        observations: ArrayLike,
+        actions: ArrayLike,
+        rewards: ArrayLike,
         *,
-        params: Any = None,
-        log_probs: Any = None,
-        action_masks: Any = None,
+        params: ArrayLike | None = None,
+        log_probs: ArrayLike | None = None,
+        action_masks: ArrayLike | None = None,
     ) -> None:
-        """One logged episode. Without a mixture, `log_probs` may stand in for `params`."""
+        """Store one logged episode.
+
+        Parameters
+        ----------
+        observations, actions, rewards : array_like
+            One of each per step. Give the actions unclipped.
+        params : array_like, optional
+            Those that ran the episode.
+        log_probs : array_like, optional
+            Of the actions when they were taken. Without a mixture, they can stand in for `params`.
+        action_masks : array_like, optional
+            Shape (steps, choices).
+        """
         if log_probs is not None and params is None and self.store.mixture:
             raise ValueError(
                 "a mixture needs each episode's params; with log_probs use mixture=False"
             )
         params = self._checked(params)
-        given: Any = {"params": params, "log_probs": log_probs, "action_masks": action_masks}
-        self.store.add(logged_episode(self.policy, observations, actions, rewards, **given), params)
+        episode = logged_episode(
+            self.policy,
+            observations,
+            actions,
+            rewards,
+            params=params,
+            log_probs=log_probs,
+            action_masks=action_masks,
+        )
+        self.store.add(episode, params)
 
-    def estimate(self, params: Any = None) -> Estimate:
+    def estimate(self, params: ArrayLike | None = None) -> Estimate:
+        """The `value` at `params`, its `variance`, and the effective sample size `ess`."""
         return self._terms(self._checked(params)).estimate
 
-    def value(self, params: Any = None) -> float:
+    def value(self, params: ArrayLike | None = None) -> float:
+        """The estimated return at `params`."""
         return self.estimate(params).value
 
-    def gradient(self, params: Any = None, *, baseline: str | None = None) -> Array:
-        """The derivative of `value`: importance-sampled GPOMDP, or REINFORCE on whole episodes.
+    def gradient(self, params: ArrayLike | None = None, *, baseline: str | None = None) -> Array:
+        """The derivative of `value` at `params`, shaped like those.
 
+        It is importance-sampled GPOMDP, or without `per_decision`, REINFORCE.
         With baseline="min-variance", each parameter's best baseline is subtracted instead.
         """
         params = self._checked(params)
@@ -102,13 +144,13 @@ class ImportanceSampledValue:
             lengths, scores, payoffs, log_weights=logs, normalized=self.normalized
         )
 
-    def objective(self, params: Any = None, penalty: float = 0.0) -> float:
-        """The value, less `penalty` times the returns' s.d. over the root of the ESS."""
+    def objective(self, params: ArrayLike | None = None, penalty: float = 0.0) -> float:
+        """The value at `params`, less `penalty` times the returns' s.d. over sqrt(ESS)."""
         estimate = self.estimate(params)
         return estimate.value - self._penalty(penalty, estimate.ess)
 
-    def loss(self, params: Any, penalty: float = 0.0) -> tuple[float, Array]:
-        """Minus `objective`, and its gradient: for `scipy.optimize.minimize(..., jac=True)`."""
+    def loss(self, params: ArrayLike, penalty: float = 0.0) -> tuple[float, Array]:
+        """Minus `objective(params, penalty)` and its gradient, for `minimize(jac=True)`."""
         params = self._checked(params)
         estimate, slopes, logs = self._terms(params)
         charge, last = self._penalty(penalty, estimate.ess), self.store.batch.ended.rows
@@ -116,7 +158,7 @@ class ImportanceSampledValue:
         slopes[last] -= charge * (estimate.ess * shares**2 - shares)
         return charge - estimate.value, -self._pull_back(params, slopes)
 
-    def _checked(self, params: Any) -> Array:
+    def _checked(self, params: ArrayLike | None) -> Array:
         current = self.policy.params
         return finite_array("params", current if params is None else params, current.shape)
 
