@@ -218,7 +218,8 @@ def _run_on(executor: Executor, jobs: list[_Job]) -> Iterator[Outcome]:
     """cloudpickle carries the lambdas and local functions that executors' own pickling refuses."""
     import cloudpickle
 
-    return map(cloudpickle.loads, executor.map(_run_pickled, map(cloudpickle.dumps, jobs)))
+    pickled = [cloudpickle.dumps(job) for job in jobs]
+    return map(cloudpickle.loads, executor.map(_run_pickled, pickled))
 
 
 def _run_pickled(job: bytes) -> bytes:
