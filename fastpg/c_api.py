@@ -6,8 +6,9 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import get_type_hints
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def get_include() -> str:
     return str(importlib.resources.files("fastpg.include"))
 
 
-def _functions() -> dict[str, tuple[str, tuple[Any, ...], tuple[object]]]:
+def _functions() -> dict[str, tuple[str, tuple[Hashable, ...], tuple[object]]]:
     """In the header's order: each one's kernel, its constants, and an example of its argument."""
     double, single, byte, word = (np.zeros(0, dtype) for dtype in "dfBq")
     series = _example(HostSeries, double, **dict.fromkeys(FLAG_ARRAYS, byte))
@@ -38,7 +39,7 @@ def _functions() -> dict[str, tuple[str, tuple[Any, ...], tuple[object]]]:
     }
 
 
-def _example(record: Any, usual_array: Array, **other_arrays: Array) -> object:
+def _example(record: Callable[..., object], usual_array: Array, **other_arrays: Array) -> object:
     """A record whose fields have the types of the header's struct."""
     numbers = {int: 0, float: 0.0}
     fields = {name: numbers.get(kind, usual_array) for name, kind in get_type_hints(record).items()}

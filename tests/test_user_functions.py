@@ -13,7 +13,7 @@ from numba.experimental import jitclass
 from numba.extending import overload, register_jitable
 
 import fastpg
-from fastpg.compiler.simd import vector_math
+from fastpg.compiler import vector_math
 
 SPACES = {"observation_space": Box(-np.inf, np.inf, (4,)), "action_space": Discrete(2)}
 

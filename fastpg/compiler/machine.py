@@ -2,7 +2,10 @@
 
 import functools
 import os
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from llvmlite.binding import TargetMachine
 
 ENTRY_SYMBOL = "fastpg_entry"
 
@@ -29,7 +32,7 @@ def target() -> Target:
     )
 
 
-def target_machine(*, for_linker: bool = False) -> Any:
+def target_machine(*, for_linker: bool = False) -> "TargetMachine":
     """Makes code for `load`, or `for_linker`, position-independent code for a library.
 
     `load` maps code and constants apart, in a crowded process by over 2 GiB. So its code holds

@@ -1,10 +1,13 @@
-"""Compiles a Numba kernel into a self-contained object file."""
+"""Compiles a Numba kernel into an object file: machine code that needs neither Numba nor Python.
+
+The file exports one function, the entry point. It takes a pointer to the kernel's arguments, which
+the launcher has packed as 64-bit words.
+"""
 
 import contextlib
 import gc
 import importlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import llvmlite.binding as llvm
 import numba
@@ -20,7 +23,7 @@ _C_LIBRARY = {"memcpy", "memmove", "memset"}
 
 def compile_kernel(
     name: str,
-    constants: tuple[Any, ...],
+    constants: tuple[object, ...],
     arguments: tuple[object, ...],
     symbol: str | None = None,
 ) -> bytes:
@@ -35,7 +38,7 @@ def compile_kernel(
     return bytes(machine.target_machine(for_linker=bool(symbol)).emit_object(module))
 
 
-def kernel_module(function: Callable[..., Any], examples: tuple[object, ...]) -> Any:
+def kernel_module(function: Callable[..., object], examples: tuple[object, ...]) -> llvm.ModuleRef:
     """LLVM code whose one export calls `function` with words that are typed like `examples`."""
     if numba.config.DISABLE_JIT:
         raise RuntimeError("fastpg's kernels only run compiled; unset NUMBA_DISABLE_JIT")
@@ -72,7 +75,7 @@ def _without_garbage_collection() -> Iterator[None]:
         gc.enable()
 
 
-def _type_of(example: object) -> Any:
+def _type_of(example: object) -> types.Type:
     """Every type here is one word or a struct of words, as the launcher lays them out."""
     if isinstance(example, tuple):
         return types.BaseTuple.from_types([_type_of(field) for field in example], type(example))
@@ -83,7 +86,8 @@ def _type_of(example: object) -> Any:
     return types.float64 if isinstance(example, float) else types.int64
 
 
-def _entry_point(callee: Any) -> str:
+def _entry_point(callee: llvm.ValueRef) -> str:
+    """LLVM code that unpacks the words into the callee's arguments."""
     kinds = [str(argument.type) for argument in callee.arguments]
     struct = f"{{ {', '.join(kinds)} }}"
     fields = [f"%field{i} = extractvalue {struct} %all, {i}" for i in range(len(kinds))]

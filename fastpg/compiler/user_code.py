@@ -8,7 +8,7 @@ import os
 import re
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from fastpg.compiler import machine
 from fastpg.runtime.arrays import Array
@@ -16,25 +16,25 @@ from fastpg.runtime.arrays import Array
 _RANDOM_MODULES = ("numpy.random", "random")
 
 
-def plain(function: Any) -> Any:
+def plain(function: object) -> types.FunctionType:
     """The Python function, if Numba has wrapped it."""
-    return getattr(function, "py_func", function)
+    return cast(types.FunctionType, getattr(function, "py_func", function))
 
 
-def described(function: Any, lines: Sequence[int] = ()) -> str:
+def described(function: object, lines: Sequence[int] = ()) -> str:
     """The function's name and file, with these lines or else its first."""
     code = plain(function).__code__
     shown = " or ".join(map(str, lines or [code.co_firstlineno]))
     return f"{code.co_name}() at {code.co_filename}:{shown}"
 
 
-def described_returning(function: Any) -> str:
+def described_returning(function: object) -> str:
     instructions = dis.get_instructions(plain(function))
     lines = {_line(each) for each in instructions if each.opname.startswith("RETURN_")}
     return described(function, sorted(lines))
 
 
-def check_function(role: str, function: Any, parameters: Sequence[str]) -> None:
+def check_function(role: str, function: object, parameters: Sequence[str]) -> None:
     if not isinstance(plain(function), types.FunctionType):
         raise TypeError(f"{role} must be a function of ({', '.join(parameters)}), not {function!r}")
     try:
@@ -51,12 +51,12 @@ class UserCode:
 
         self._copies = StrictCopies(_refuse_global_randomness, check_bounds=check_bounds)
 
-    def strict(self, function: Any) -> Any:
+    def strict(self, function: object) -> Callable[..., Any]:
         """The form of a user's function that kernels call."""
         return self._copies.of(function)
 
     def compile(
-        self, kernel: Callable[..., Any], examples: tuple[object, ...], own: Sequence[Any]
+        self, kernel: Callable[..., object], examples: tuple[object, ...], own: Sequence[object]
     ) -> int:
         """The address of `kernel`, which calls the user's `own` functions."""
         from numba.core.errors import NumbaError, UnsupportedBytecodeError
@@ -71,7 +71,7 @@ class UserCode:
             raise TypeError(self._refusal(str(error), own)) from None
         return machine.load(machine.target_machine().emit_object(with_vector_math(module)))
 
-    def _refusal(self, report: str, own: Sequence[Any]) -> str:
+    def _refusal(self, report: str, own: Sequence[object]) -> str:
         """Numba's report, cut down to its cause and the user's innermost line."""
         from fastpg.compiler.strict.results import MISTAKE
 
@@ -110,7 +110,7 @@ def _line(instruction: dis.Instruction) -> int:
     return (instruction.positions and instruction.positions.lineno) or 0
 
 
-def _returns_something(function: Any) -> bool:
+def _returns_something(function: object) -> bool:
     return any(
         last.opname.startswith("RETURN_")
         and (before if last.opname == "RETURN_VALUE" else last).argrepr != "None"
@@ -118,7 +118,7 @@ def _returns_something(function: Any) -> bool:
     )
 
 
-def _lines_named(report: str, functions: Sequence[Any]) -> Iterator[str]:
+def _lines_named(report: str, functions: Sequence[types.FunctionType]) -> Iterator[str]:
     """The lines of these functions that a report of Numba's mentions, innermost first."""
     for match in re.finditer(r'File "(.+)", line (\d+)|During: .* at (.+) \((\d+)\)', report):
         file, line = os.path.abspath(match[1] or match[3]), int(match[2] or match[4])
@@ -129,7 +129,7 @@ def _lines_named(report: str, functions: Sequence[Any]) -> Iterator[str]:
                 yield described(function, [line])
 
 
-def _refuse_global_randomness(function: Any) -> None:
+def _refuse_global_randomness(function: types.FunctionType) -> None:
     for line, value in _references(function):
         owner = value if isinstance(value, types.ModuleType) else getattr(value, "__self__", None)
         module = owner.__name__ if isinstance(owner, types.ModuleType) else type(owner).__module__
@@ -140,7 +140,7 @@ def _refuse_global_randomness(function: Any) -> None:
             )
 
 
-def _references(function: Any) -> Iterator[tuple[int, Any]]:
+def _references(function: types.FunctionType) -> Iterator[tuple[int, object]]:
     """Every global and module attribute that the function names, with its line."""
     known = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
     codes = [function.__code__]

@@ -6,7 +6,6 @@ from being vectorised, so LLVM first vectorises calls to mere declarations, and 
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -14,7 +13,7 @@ from llvmlite import ir
 from fastpg.compiler import machine
 from fastpg.compiler.simd.elementary import exp, sin_cos
 from fastpg.compiler.simd.lanes import any_lane, where
-from fastpg.compiler.simd.values import FLOAT64, Value, emit, emitting_into, intrinsic
+from fastpg.compiler.simd.values import FLOAT64, Value, as_value, emit, emitting_into, intrinsic
 
 # A name ends in the number of lanes, or in nothing for a scalar.
 _LIBRARY_NAMES = re.compile(r"@(?:llvm\.)?(sin|cos|exp)(?:\.(?:v(\d+))?f64)?(?=\()")
@@ -26,7 +25,7 @@ _LARGEST_ANGLE = 1e6
 _TINY_POWERS = (-746.0, -707.0)  # whose exp is not 0, but too small for ours
 
 
-def with_vector_math(module: Any) -> Any:
+def with_vector_math(module: llvm.ModuleRef) -> llvm.ModuleRef:
     text = str(module)
     used = set(_LIBRARY_NAMES.findall(text))
     if not used:
@@ -50,7 +49,7 @@ def with_vector_math(module: Any) -> Any:
     return module
 
 
-def _type(width: str) -> Any:
+def _type(width: str) -> ir.Type:
     return ir.VectorType(FLOAT64, int(width)) if width else FLOAT64
 
 
@@ -69,7 +68,7 @@ def _declarations(used: set[tuple[str, str]]) -> str:
     return "\n".join(lines)
 
 
-def _definitions(called: Iterable[tuple[str, str]]) -> Any:
+def _definitions(called: Iterable[tuple[str, str]]) -> llvm.ModuleRef:
     module = ir.Module()
     for name, width in sorted(called):
         signature = ir.FunctionType(_type(width), [_type(width)])
@@ -85,6 +84,6 @@ def _emit_body(name: str, x: Value) -> None:
         ours, is_hard = exp(x), (x > _TINY_POWERS[0]) & (x < _TINY_POWERS[1])
     else:
         ours, is_hard = sin_cos(x)[name == "cos"], abs(x) > _LARGEST_ANGLE
-    with emit().if_then((any_lane(is_hard) if x.width else is_hard).ir, likely=False):
+    with emit().if_then(as_value(any_lane(is_hard) if x.width else is_hard).ir, likely=False):
         emit().ret(where(is_hard, intrinsic(name, x), ours).ir)
     emit().ret(ours.ir)

@@ -79,7 +79,7 @@ def estimate(name: str, arguments: dict[str, Any]) -> Any:
     return row.record._make(outputs) if row.record else outputs[0]
 
 
-def _checked_setting(setting: Setting, value: Any, layout: Layout) -> Array | float | None:
+def _checked_setting(setting: Setting, value: object, layout: Layout) -> Array | float | None:
     """`value` as a float, or as an array laid out for the sweep if the setting may be one."""
     if type(value) is int:
         number = float(value) if abs(value) <= sys.float_info.max else math.nan
@@ -98,7 +98,7 @@ def _checked_setting(setting: Setting, value: Any, layout: Layout) -> Array | fl
 def _targets(row: Estimator, layout: Layout, given: dict[str, Any]) -> list[Array]:
     """Views of `out` with their axes in memory order."""
     outs = given["out"] if row.record else (given["out"],)
-    if not hasattr(outs, "__len__") or len(outs) != len(row.outputs):
+    if row.record and (not hasattr(outs, "__len__") or len(outs) != len(row.outputs)):
         raise ValueError(f"out must hold an array for each of {' and '.join(row.record._fields)}")
     names = (*row.arrays, *row.optional_arrays, *(setting.name for setting in row.settings))
     inputs = [

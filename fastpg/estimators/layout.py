@@ -1,10 +1,14 @@
-"""Arrays of any shape and memory order, as the [slabs, steps, inner] that sweeps work on."""
+"""Arrays of any shape and memory order, as the [slabs, steps, inner] that sweeps work on.
+
+`steps` is the time axis. The axes before it in memory are merged into `slabs`, and those after it
+into `inner`, so each slab holds `inner` interleaved sequences.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -29,7 +33,7 @@ _NARROWEST_CHUNK = 32  # narrower ones would have threads share cache lines
 
 @recurrence(slots=0)
 def count_live_steps(step: Step) -> None:
-    step.running_sum(step.live, TOTAL_SLOT)
+    step.running_sum(step.counted, TOTAL_SLOT)
 
 
 def layout_of(name: str, leader: Array, axis: int) -> Layout:
@@ -69,13 +73,17 @@ class Layout:
     def restored(self, stored: Array) -> Array:
         return stored if self.order is None else stored.transpose(np.argsort(self.order))
 
-    def numbers(self, name: str, value: Any) -> Array | None:
+    @overload
+    def numbers(self, name: str, value: Array) -> Array: ...
+    @overload
+    def numbers(self, name: str, value: object) -> Array | None: ...
+    def numbers(self, name: str, value: object) -> Array | None:
         if value is None:
             return None
         array = self.stored(name, as_array(name, value))
         return np.ascontiguousarray(array, float_type(array.dtype))
 
-    def flags(self, name: str, value: Any) -> Array | None:
+    def flags(self, name: str, value: object) -> Array | None:
         if value is None:
             return None
         array = self.stored(name, as_array(name, value))

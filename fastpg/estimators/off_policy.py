@@ -231,7 +231,9 @@ def _stage_per_step(
     return _stages(sizes, staged_logs, staged_payoffs, np.maximum.accumulate(log_ended)[:-1])
 
 
-def _stages(sizes: Any, log_weights: Array, payoffs: Array, log_ended: Any = -np.inf) -> Stages:
+def _stages(
+    sizes: Array | list[int], log_weights: Array, payoffs: Array, log_ended: Array | float = -np.inf
+) -> Stages:
     sizes = np.asarray(sizes)
     log_units = np.maximum(np.maximum.reduceat(log_weights, np.cumsum(sizes) - sizes), log_ended)
     weights = np.exp(log_weights - np.repeat(log_units, sizes))

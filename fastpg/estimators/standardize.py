@@ -64,8 +64,9 @@ def normalize_advantages(
         raise ValueError("advantages must be an array, not a single number")
     layout = layout_of("advantages", array, 0 if axis is None else axis)
     out = allocate(layout.stored_shape, result_type(array))
-    series = Series(values=layout.numbers("advantages", array), mask=layout.flags("mask", mask))
-    groups = layout_of("advantages", series.values.reshape(-1), 0) if axis is None else layout
+    values = layout.numbers("advantages", array)
+    series = Series(values=values, mask=layout.flags("mask", mask))
+    groups = layout_of("advantages", values.reshape(-1), 0) if axis is None else layout
 
     counts = np.maximum(groups.live_counts(series.mask), 1)
     centre, scale = np.zeros(groups.slabs * groups.inner), np.ones(groups.slabs * groups.inner)
@@ -77,7 +78,7 @@ def normalize_advantages(
     with np.errstate(invalid="ignore"):  # NaN in, NaN out
         centre += mean("signed")
         centre += mean("signed")  # removes the first round's rounding, so equal values cancel
-        if series.values.dtype == np.float64:  # whose squares could leave the range
+        if values.dtype == np.float64:  # whose squares could leave the range
             scale /= np.maximum(mean("absolute"), 1e-300)
         spread = np.sqrt(mean("squared"))
         scale /= np.where(spread == 0, 1, spread)

@@ -48,7 +48,7 @@ def _tails(step: Step, *, n: Lanes) -> None:
     total = step.accumulate(scaled(weight, earned), 1, ~starts_block)
     tail = scaled(weight, reached, where(starts_block, 0, step.carried(total)))
 
-    if step.live is None:
+    if series.closed_up is None:
         step.write(tail)
     else:
         step.scatter(series.closed_up, _closed_up(step, step.running_sum(1 - present)), tail)
@@ -63,7 +63,7 @@ def _heads(step: Step, subtract_values: bool, *, n: Lanes) -> None:
     within = ~(step.stops | ends_block)
     head = step.accumulate(where(step.stops, step.target, step.reward), step.gamma, within)
     weight = step.accumulate(where(ends_block & ~step.stops, step.gamma, 0), step.gamma, within)
-    if step.live is None:
+    if step.series.closed_up is None:
         tail = step.read(step.series.tails)
     else:
         skipped = step.extent.steps - step.running_sum(1 - present, COUNT_SLOT)
@@ -80,7 +80,7 @@ def _closed_up(step: Step, skipped: Lanes) -> Lanes:
     """Each live step's place once masked ones are gone. Others get the spare place at the end."""
     extent = step.extent
     place = step.positions - (skipped * extent.inner).to(step.positions.element)
-    return step.where(step.live, place, extent.slabs * extent.steps * extent.inner)
+    return step.where(step.counted, place, extent.slabs * extent.steps * extent.inner)
 
 
 WINDOWS = Windows(short=_short_windows, counts=count_live_steps, tails=_tails, heads=_heads)

@@ -26,7 +26,7 @@ _ARITHMETIC: dict[str, Callable[..., Lanes]] = {
 }
 
 
-def evaluate(formula: Formula, variable: Lanes, target: Lanes, settings: Pointer) -> Lanes:
+def evaluate(formula: Formula, variable: Lanes, target: Lanes, settings: Pointer[float]) -> Lanes:
     """The formula's inputs are `variable`, `target`, and then each of `settings`."""
 
     @functools.cache  # so that a shared term is emitted once
@@ -37,7 +37,7 @@ def evaluate(formula: Formula, variable: Lanes, target: Lanes, settings: Pointer
             case ("input", 1):
                 return target
             case ("input", float() | int() as position):
-                return broadcast(settings[position - 2], settings)
+                return broadcast(settings[int(position) - 2], settings)
             case (str(operation), *operands):
                 # Comparisons become 0 or 1, and LLVM undoes that where they only choose.
                 return convert(_ARITHMETIC[operation](*map(value_of, operands)), settings)

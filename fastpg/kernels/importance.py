@@ -1,11 +1,10 @@
 """Sums of importance weights that are given as logarithms."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from fastpg.compiler.simd.decorators import inline, jit
+from fastpg.compiler.simd.decorators import elementwise, inline, jit
 from fastpg.compiler.simd.elementary import exp, log
 from fastpg.compiler.simd.lanes import (
     LANES,
@@ -29,7 +28,7 @@ from fastpg.records import Stages, StepTotals, Task
 _SMALLEST_TRUSTED_SUM = 1e-200
 
 
-@inline
+@elementwise
 def relative(log_weight: Lanes, log_reference: Lanes) -> Lanes:
     """A weight in units of a reference that is no smaller, even if both are 0 or infinite."""
     ratio = where(log_weight == log_reference, 1, exp(log_weight - log_reference))
@@ -42,7 +41,12 @@ def log_of_sum(total: Lanes, log_reference: Lanes) -> Lanes:
 
 
 def log_mixture(
-    task: Task, log_probs: Pointer, log_shares: Pointer, rows: int, columns: int, out: Pointer
+    task: Task,
+    log_probs: Pointer[float],
+    log_shares: Pointer[float],
+    rows: int,
+    columns: int,
+    out: Pointer[float],
 ) -> int:
     first, stop = share(task, (columns + LANES - 1) // LANES)
     for column in range(first * LANES, stop * LANES, LANES):
@@ -62,7 +66,7 @@ def log_mixture(
 
 
 @jit
-def _resample(counts: Pointer, episodes: int, key: int, first_resample: int) -> None:
+def _resample(counts: Pointer[float], episodes: int, key: int, first_resample: int) -> None:
     """How often each of LANES resamples draws each episode. Resample 0 is the data itself."""
     for episode in range(episodes):
         store(counts + episode * LANES, 0)
@@ -75,13 +79,13 @@ def _resample(counts: Pointer, episodes: int, key: int, first_resample: int) -> 
 
 
 @inline
-def _drawn(counts: Pointer, episode: Any, log_weight: Any) -> tuple[Lanes, Lanes]:
+def _drawn(counts: Pointer[float], episode: int, log_weight: float) -> tuple[Lanes, Lanes]:
     count = load(counts + episode * LANES)
     return count, where(count > 0, log_weight, -math.inf)
 
 
 def bootstrap(
-    task: Task, stages: Stages, key: int, groups: int, scratch: Pointer, out: Pointer
+    task: Task, stages: Stages, key: int, groups: int, scratch: Pointer[float], out: Pointer[float]
 ) -> int:
     """The sum over stages of the weighted mean payoff, for `groups` times LANES resamples.
 
@@ -127,7 +131,12 @@ def bootstrap(
 
 
 def step_totals(
-    task: Task, count: int, lengths: Pointer, weights: Pointer, payoffs: Pointer, out: StepTotals
+    task: Task,
+    count: int,
+    lengths: Pointer[int],
+    weights: Pointer[float],
+    payoffs: Pointer[float],
+    out: StepTotals,
 ) -> int:
     """Fill `out`, which starts as zeros, from `count` episodes that lie end to end."""
     shortest, longest = lengths[0], 0
@@ -160,7 +169,7 @@ def step_totals(
 
 
 @inline
-def _add_weight(out: StepTotals, step: Any, weight: Any) -> None:
+def _add_weight(out: StepTotals, step: int, weight: float) -> None:
     out.weights[step] += weight
     out.squares[step] += weight * weight
     out.heaviest[step] = maximum(out.heaviest[step], weight)

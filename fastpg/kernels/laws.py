@@ -1,7 +1,6 @@
 """A user's `mean(observation, params, out)` in a network's place, differentiated numerically."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numba import carray
@@ -15,22 +14,26 @@ from fastpg.kernels.workspace import padded
 from fastpg.records import BLOCK, Network, Workspace
 
 
-def law_passes(law: Any, inputs: int, size: int, outputs: int) -> dict[str, Callable[..., int]]:
+def law_passes(
+    law: Callable[..., object], inputs: int, size: int, outputs: int
+) -> dict[str, Callable[..., object]]:
     """The jitted law always computes in float64. Where it raises it gives NaN; `fault` says why."""
 
     @jit
-    def call(observation: Pointer, params: Pointer, out: Pointer) -> None:
+    def call(observation: Pointer[float], params: Pointer[float], out: Pointer[float]) -> None:
         result = carray(out, outputs)
         result.fill(0)
         nothing(
             law(read_only(carray(observation, inputs)), read_only(carray(params, size)), result)
         )
 
-    def fault(observation: Pointer, params: Pointer, out: Pointer) -> Any:
+    def fault(observation: Pointer[float], params: Pointer[float], out: Pointer[float]) -> object:
         return attempt(call, (observation, params, out))
 
     @jit
-    def apply(model: Network, seen: Pointer, nudged: int, nudge: float, out: Pointer) -> None:
+    def apply(
+        model: Network, seen: Pointer[float], nudged: int, nudge: float, out: Pointer[float]
+    ) -> None:
         observation, params = stack_array(inputs, np.float64), stack_array(size, np.float64)
         for index in range(inputs):
             observation[index] = seen[index]
@@ -41,7 +44,9 @@ def law_passes(law: Any, inputs: int, size: int, outputs: int) -> dict[str, Call
             carray(out, outputs).fill(np.nan)
 
     @jit
-    def differentiate(model: Network, seen: Pointer, index: int, slopes: Pointer) -> None:
+    def differentiate(
+        model: Network, seen: Pointer[float], index: int, slopes: Pointer[float]
+    ) -> None:
         behind, nudge = stack_array(outputs, np.float64), 1e-6 * max(abs(model.params[index]), 1e-3)
         apply(model, seen, index, nudge, slopes)
         apply(model, seen, index, -nudge, behind)
@@ -54,7 +59,7 @@ def law_passes(law: Any, inputs: int, size: int, outputs: int) -> dict[str, Call
             slopes[unit] = (slopes[unit] - behind[unit]) / span
 
     def forward(
-        model: Network, work: Workspace, observations: Pointer, count: int, keep: int
+        model: Network, work: Workspace, observations: Pointer[float], count: int, keep: int
     ) -> int:
         out = stack_array(outputs, np.float64)
         copy(work.inputs, observations, count * inputs)
@@ -65,7 +70,7 @@ def law_passes(law: Any, inputs: int, size: int, outputs: int) -> dict[str, Call
                 work.outputs[unit * BLOCK + sample] = out[unit]
         return 0
 
-    def backward(model: Network, work: Workspace, count: int, gradient: Pointer) -> int:
+    def backward(model: Network, work: Workspace, count: int, gradient: Pointer[float]) -> int:
         slopes = stack_array(outputs, np.float64)
         for sample in range(count):
             for index in range(size):
@@ -74,7 +79,7 @@ def law_passes(law: Any, inputs: int, size: int, outputs: int) -> dict[str, Call
                     gradient[index] += slopes[unit] * work.delta[unit * BLOCK + sample]
         return 0
 
-    def tangent(model: Network, work: Workspace, count: int, direction: Pointer) -> int:
+    def tangent(model: Network, work: Workspace, count: int, direction: Pointer[float]) -> int:
         slopes = stack_array(outputs, np.float64)
         for at in range(outputs * BLOCK):
             work.delta[at] = 0

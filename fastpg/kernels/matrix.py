@@ -5,7 +5,7 @@ does not depend on its neighbours or on the size of its batch.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastpg.compiler import machine
 from fastpg.compiler.simd.decorators import inline, jit
@@ -26,16 +26,31 @@ _HAS_AVX512 = "+avx512f" in machine.target().features
 _NARROW, _WIDE = (64, 256) if _HAS_AVX512 else (32, 64)
 
 
-class Product(NamedTuple):
-    """out = left @ right, added to `out` if `accumulate`. Only `left` may have any strides."""
+_Pointers = tuple[Pointer[float], ...]
+_Vectors = tuple[Lanes, ...]
 
-    out: Pointer
-    out_stride: int
-    left: Pointer
-    left_row_stride: int
-    left_column_stride: int
-    right: Pointer
-    right_stride: int
+
+class Rows(NamedTuple):
+    """A matrix whose rows are contiguous."""
+
+    data: Pointer[float]
+    stride: int
+
+
+class Strided(NamedTuple):
+    """A matrix with any strides, such as a transposed one."""
+
+    data: Pointer[float]
+    row_stride: int
+    column_stride: int
+
+
+class Product(NamedTuple):
+    """out = left @ right, added to `out` if `accumulate`. `depth` is the axis that is summed."""
+
+    out: Rows
+    left: Strided
+    right: Rows
     rows: int
     columns: int
     depth: int
@@ -43,35 +58,42 @@ class Product(NamedTuple):
 
 
 def _tile(height: int, size: int, *, ragged: bool) -> Callable[[Product, int, int], None]:
-    """A function that computes `height` rows by `size` bytes in registers."""
+    """A function that computes `height` rows by `size` bytes in registers.
+
+    A `ragged` tile may reach past the last column.
+    """
 
     @inline
-    def begin(product: Any, row: Any, column: Any) -> tuple[Any, Any, Any, Any]:
-        width = size // product.out.itemsize
+    def begin(
+        product: Product, row: int, column: int
+    ) -> tuple[_Pointers, _Pointers, Lanes, _Vectors]:
+        width = size // product.out.data.itemsize
         # Rows past the end repeat the last one, which spares a tile for every remainder.
         rows = [minimum(row + offset, product.rows - 1) for offset in range(height)]
-        targets = tuple(product.out + (row * product.out_stride + column) for row in rows)
-        lefts = tuple(product.left + row * product.left_row_stride for row in rows)
+        targets = tuple(product.out.data + (row * product.out.stride + column) for row in rows)
+        lefts = tuple(product.left.data + row * product.left.row_stride for row in rows)
         inside = first_lanes(product.columns - column if ragged else width, width)
         sums = tuple(load(target, inside & product.accumulate) for target in targets)
         return targets, lefts, inside, sums
 
     @inline
-    def add_term(sums: Any, lefts: Any, offset: Any, right: Pointer, inside: Lanes) -> Any:
+    def add_term(
+        sums: _Vectors, lefts: _Pointers, offset: int, right: Pointer[float], inside: Lanes
+    ) -> _Vectors:
         lanes = load(right, inside)
         pairs = zip(lefts, sums, strict=True)
         return tuple(multiply_add(left[offset], lanes, total) for left, total in pairs)
 
     @inline
-    def finish(targets: Any, sums: Any, inside: Lanes) -> None:
+    def finish(targets: _Pointers, sums: _Vectors, inside: Lanes) -> None:
         for out, total in zip(targets, sums, strict=True):
             store(out, total, inside)
 
     def tile(product: Product, row: int, column: int) -> None:
         targets, lefts, inside, sums = begin(product, row, column)
         for k in range(product.depth):
-            right = product.right + (k * product.right_stride + column)
-            sums = add_term(sums, lefts, k * product.left_column_stride, right, inside)
+            right = product.right.data + (k * product.right.stride + column)
+            sums = add_term(sums, lefts, k * product.left.column_stride, right, inside)
         finish(targets, sums, inside)
 
     return jit(tile, forceinline=True)
@@ -83,28 +105,30 @@ _narrow_tile = _tile(8, _NARROW, ragged=True)
 
 
 @inline
-def _elements_in(size: Any, like: Pointer) -> Any:
+def _elements_in(size: int, like: Pointer[float]) -> int:
     return size >> (like.itemsize.bit_length() - 1)
 
 
 @jit
 def multiply(product: Product) -> None:
     column = 0
-    while column + _elements_in(_WIDE, product.out) <= product.columns:
+    while column + _elements_in(_WIDE, product.out.data) <= product.columns:
         for row in range(0, product.rows, 4):
             if product.rows - row > 2:
                 _wide_tile(product, row, column)
             else:
                 _flat_tile(product, row, column)
-        column += _elements_in(_WIDE, product.out)
+        column += _elements_in(_WIDE, product.out.data)
     while column < product.columns:
         for row in range(0, product.rows, 8):
             _narrow_tile(product, row, column)
-        column += _elements_in(_NARROW, product.out)
+        column += _elements_in(_NARROW, product.out.data)
 
 
 @inline
-def transposed_square(source: Pointer, stride: Any, rows: Any, columns: Any, like: Pointer) -> Any:
+def transposed_square(
+    source: Pointer[float], stride: int, rows: int, columns: int, like: Pointer[float]
+) -> _Vectors:
     inside = first_lanes(columns)
     square = [
         convert(load(source + minimum(rows - 1, row) * stride, inside), like)
@@ -120,14 +144,19 @@ def transposed_square(source: Pointer, stride: Any, rows: Any, columns: Any, lik
 
 
 @inline
-def store_rows(out: Pointer, stride: Any, square: Any, start: int, stop: int) -> None:
+def store_rows(out: Pointer[float], stride: int, square: _Vectors, start: int, stop: int) -> None:
     for row in range(start, stop):
         store(out + row * stride, square[row])
 
 
 @jit
 def transpose(
-    out: Pointer, out_stride: int, source: Pointer, stride: int, rows: int, columns: int
+    out: Pointer[float],
+    out_stride: int,
+    source: Pointer[float],
+    stride: int,
+    rows: int,
+    columns: int,
 ) -> None:
     """out[column][row] = source[row][column].
 

@@ -1,18 +1,17 @@
 """Forward, backward and tangent passes of a network over one block of samples.
 
 Each layer's inputs end with a row of ones, so a bias and its gradient need no code of their own.
+A tangent pass finds how the outputs change as the parameters move in one direction.
 """
 
 import functools
 import operator
-from typing import Any
-
-import numpy as np
 
 from fastpg.compiler.simd.decorators import inline, jit, spliced
 from fastpg.compiler.simd.elementary import tanh
 from fastpg.compiler.simd.lanes import (
     LANES,
+    Lanes,
     clip,
     first_lanes,
     lane_total,
@@ -23,7 +22,7 @@ from fastpg.compiler.simd.lanes import (
     where,
 )
 from fastpg.compiler.simd.values import Pointer
-from fastpg.kernels.matrix import Product, multiply, transpose
+from fastpg.kernels.matrix import Product, Rows, Strided, multiply, transpose
 from fastpg.kernels.workspace import padded
 from fastpg.records import BLOCK, TANH, Network, Workspace
 
@@ -35,7 +34,7 @@ FEW_UNITS = 4
 
 @spliced
 def _through_activation(
-    activation: int, rates: Pointer, activated: Pointer, units: int, columns: int
+    activation: int, rates: Pointer[float], activated: Pointer[float], units: int, columns: int
 ) -> None:
     """Multiply by the activation's slope."""
     for unit in range(units):
@@ -48,15 +47,17 @@ def _through_activation(
 
 
 @spliced
-def _look_up(out: Pointer, table: Pointer, states: Pointer, columns: int, units: int) -> None:
+def _look_up(
+    out: Pointer[float], table: Pointer[float], states: Pointer[float], columns: int, units: int
+) -> None:
     for sample in range(columns):
-        entry = table + np.int64(states[sample]) * units
+        entry = table + int(states[sample]) * units
         for unit in range(units):
             out[unit * BLOCK + sample] = entry[unit]
 
 
 @jit
-def _activate(activation: int, first: Pointer, stride: int, rows: int, columns: int) -> None:
+def _activate(activation: int, first: Pointer[float], stride: int, rows: int, columns: int) -> None:
     for row in range(rows):
         for column in range(0, columns, LANES):
             units = first + (row * stride + column)
@@ -67,18 +68,23 @@ def _activate(activation: int, first: Pointer, stride: int, rows: int, columns: 
 
 
 @inline
-def _block_row(row: Pointer, count: int) -> Any:
+def _block_row(row: Pointer[float], count: int) -> tuple[Lanes, ...]:
     return tuple(load(row + at, first_lanes(count - at)) for at in range(0, BLOCK, LANES))
 
 
 @inline
-def _dot(left: Any, right: Any) -> Any:
+def _dot(left: tuple[Lanes, ...], right: tuple[Lanes, ...]) -> float:
     return lane_total(functools.reduce(operator.add, map(operator.mul, left, right)))
 
 
 @spliced
 def _add_dot_products(
-    out: Pointer, inputs: Pointer, fan_in: int, delta: Pointer, fan_out: int, count: int
+    out: Pointer[float],
+    inputs: Pointer[float],
+    fan_in: int,
+    delta: Pointer[float],
+    fan_out: int,
+    count: int,
 ) -> None:
     for unit in range(fan_out):
         slopes = _block_row(delta + unit * BLOCK, count)
@@ -86,7 +92,9 @@ def _add_dot_products(
             out[row * fan_out + unit] += _dot(_block_row(inputs + row * BLOCK, count), slopes)
 
 
-def forward(network: Network, work: Workspace, observations: Pointer, count: int, keep: int) -> int:
+def forward(
+    network: Network, work: Workspace, observations: Pointer[float], count: int, keep: int
+) -> int:
     """Fill `work.outputs`. Only with `keep` may `backward` follow."""
     columns = padded(count)
     transpose(work.inputs, BLOCK, observations, network.inputs, count, network.inputs)
@@ -111,10 +119,10 @@ def forward(network: Network, work: Workspace, observations: Pointer, count: int
             _look_up(out, weights, inputs, columns, fan_out)
         else:
             if by_sample:
-                factors = inputs, sample_stride, unit_stride, weights, fan_out
+                left, right = Strided(inputs, sample_stride, unit_stride), Rows(weights, fan_out)
             else:
-                factors = weights, 1, fan_out, inputs, BLOCK
-            multiply(Product(out, stride, *factors, rows, width, fan_in, False))
+                left, right = Strided(weights, 1, fan_out), Rows(inputs, BLOCK)
+            multiply(Product(Rows(out, stride), left, right, rows, width, fan_in, False))
 
         if is_last:
             if by_sample:
@@ -132,7 +140,7 @@ def forward(network: Network, work: Workspace, observations: Pointer, count: int
     return 0
 
 
-def backward(network: Network, work: Workspace, count: int, gradient: Pointer) -> int:
+def backward(network: Network, work: Workspace, count: int, gradient: Pointer[float]) -> int:
     """Add to `gradient` what `work.delta` implies for the parameters, summed over the block."""
     columns = padded(count)
     delta, spare, offset, inputs = work.delta, work.spare, network.size, work.hidden
@@ -145,7 +153,7 @@ def backward(network: Network, work: Workspace, count: int, gradient: Pointer) -
         offset -= fan_in * fan_out
         if layer == 0 and network.table:
             for sample in range(count):
-                entry = gradient + np.int64(inputs[sample]) * fan_out
+                entry = gradient + int(inputs[sample]) * fan_out
                 for unit in range(fan_out):
                     entry[unit] += delta[unit * BLOCK + sample]
             break
@@ -155,17 +163,18 @@ def backward(network: Network, work: Workspace, count: int, gradient: Pointer) -
         else:
             stride = padded(fan_out + 1)  # rows a power of two apart would share cache sets
             transpose(work.transposed, stride, delta, BLOCK, fan_out, count)
-            factors = inputs, BLOCK, 1, work.transposed, stride
-            multiply(Product(gradient + offset, fan_out, *factors, fan_in, fan_out, count, True))
+            left, right = Strided(inputs, BLOCK, 1), Rows(work.transposed, stride)
+            sums = Rows(gradient + offset, fan_out)
+            multiply(Product(sums, left, right, fan_in, fan_out, count, True))
         if layer:
-            factors = network.params + offset, fan_out, 1, delta, BLOCK
-            multiply(Product(spare, BLOCK, *factors, fan_in - 1, columns, fan_out, False))
+            left, right = Strided(network.params + offset, fan_out, 1), Rows(delta, BLOCK)
+            multiply(Product(Rows(spare, BLOCK), left, right, fan_in - 1, columns, fan_out, False))
             _through_activation(network.activation, spare, inputs, fan_in - 1, columns)
             delta, spare = spare, delta
     return 0
 
 
-def tangent(network: Network, work: Workspace, count: int, direction: Pointer) -> int:
+def tangent(network: Network, work: Workspace, count: int, direction: Pointer[float]) -> int:
     """Set `work.delta` to the rate at which the outputs change as the parameters move that way."""
     columns, inputs, hidden, offset = padded(count), work.inputs, work.hidden, 0
     out, previous = (work.delta, work.spare) if network.layers % 2 else (work.spare, work.delta)
@@ -174,11 +183,11 @@ def tangent(network: Network, work: Workspace, count: int, direction: Pointer) -
         if layer == 0 and network.table:
             _look_up(out, direction, inputs, columns, fan_out)
         else:
-            factors = direction + offset, 1, fan_out, inputs, BLOCK
-            multiply(Product(out, BLOCK, *factors, fan_out, columns, fan_in, False))
+            left, right = Strided(direction + offset, 1, fan_out), Rows(inputs, BLOCK)
+            multiply(Product(Rows(out, BLOCK), left, right, fan_out, columns, fan_in, False))
         if layer:
-            factors = network.params + offset, 1, fan_out, previous, BLOCK
-            multiply(Product(out, BLOCK, *factors, fan_out, columns, fan_in - 1, True))
+            left, right = Strided(network.params + offset, 1, fan_out), Rows(previous, BLOCK)
+            multiply(Product(Rows(out, BLOCK), left, right, fan_out, columns, fan_in - 1, True))
         if layer < network.layers - 1:
             _through_activation(network.activation, out, hidden, fan_out, columns)
         inputs, hidden, offset = hidden, hidden + (fan_out + 1) * BLOCK, offset + fan_in * fan_out

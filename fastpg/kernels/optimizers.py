@@ -18,7 +18,12 @@ def take_over(moments: Moments, size: int) -> None:
 
 @jit
 def adam_step(
-    params: Pointer, gradient: Pointer, moments: Moments, size: int, rate: float, scale: float
+    params: Pointer[float],
+    gradient: Pointer[float],
+    moments: Moments,
+    size: int,
+    rate: float,
+    scale: float,
 ) -> None:
     """Take a step for `scale` times the gradient, and clear the gradient."""
     decay = moments.second_decay
@@ -40,7 +45,12 @@ def adam_step(
 
 
 def adam(
-    task: Task, params: Pointer, gradient: Pointer, moments: Moments, size: int, rate: float
+    task: Task,
+    params: Pointer[float],
+    gradient: Pointer[float],
+    moments: Moments,
+    size: int,
+    rate: float,
 ) -> int:
     take_over(moments, size)
     adam_step(params, gradient, moments, size, rate, 1.0)

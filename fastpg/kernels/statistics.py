@@ -3,12 +3,17 @@
 from fastpg.compiler.simd.lanes import convert, first_lanes, load, minimum, multiply_add, store
 from fastpg.compiler.simd.memory import cancelled
 from fastpg.compiler.simd.values import Pointer
-from fastpg.kernels.matrix import Product, multiply
+from fastpg.kernels.matrix import Product, Rows, Strided, multiply
 from fastpg.records import SCAN_WIDTH, Task
 
 
 def centred_sums(
-    task: Task, matrix: Pointer, rows: int, columns: int, origin: Pointer, sums: Pointer
+    task: Task,
+    matrix: Pointer[float],
+    rows: int,
+    columns: int,
+    origin: Pointer[float],
+    sums: Pointer[float],
 ) -> int:
     """Add each column's deviations from `origin` to sums[0], and their squares to sums[1]."""
     for start in range(0, rows, 256):
@@ -25,26 +30,33 @@ def centred_sums(
 
 
 def cross_products(
-    task: Task, left: Pointer, right: Pointer, rows: int, height: int, width: int, out: Pointer
+    task: Task,
+    left: Pointer[float],
+    right: Pointer[float],
+    rows: int,
+    height: int,
+    width: int,
+    out: Pointer[float],
 ) -> int:
     """Add left.T @ right to `out`."""
     for start in range(0, rows, 128):
         if cancelled(task):
             break
-        factors = left + start * height, 1, height, right + start * width, width
-        multiply(Product(out, width, *factors, height, width, minimum(128, rows - start), True))
+        transposed = Strided(left + start * height, 1, height)
+        block, depth = Rows(right + start * width, width), minimum(128, rows - start)
+        multiply(Product(Rows(out, width), transposed, block, height, width, depth, True))
     return 0
 
 
 def quadratic_terms(
     task: Task,
-    matrix: Pointer,
+    matrix: Pointer[float],
     rows: int,
     columns: int,
-    shift: Pointer,
-    scale: Pointer,
+    shift: Pointer[float],
+    scale: Pointer[float],
     crossed: int,
-    out: Pointer,
+    out: Pointer[float],
     out_stride: int,
 ) -> int:
     """Each row's standardised entries, then all their products in pairs or only their squares."""

@@ -4,31 +4,33 @@ Every episode has streams of its own, so no result depends on which thread or la
 """
 
 import math
-from typing import Any
+from typing import TypeVar, overload
 
-from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.decorators import elementwise, inline
 from fastpg.compiler.simd.elementary import log, sin_cos, sqrt
 from fastpg.compiler.simd.lanes import Lanes
-from fastpg.compiler.simd.values import FLOAT32, FLOAT64, INT32
+from fastpg.compiler.simd.values import FLOAT32, FLOAT64, INT32, Operand, as_value
+
+_Word = TypeVar("_Word", int, Lanes)
 
 INCREMENT = 0x9E3779B97F4A7C15 - 2**64
 
 
-@inline
+@elementwise
 def scramble(state: Lanes) -> Lanes:
     state = (state ^ (state >> 30)) * (0xBF58476D1CE4E5B9 - 2**64)
     state = (state ^ (state >> 27)) * (0x94D049BB133111EB - 2**64)
     return state ^ (state >> 31)
 
 
-@inline
-def stream_for(key: Any, number: Lanes) -> Lanes:
+@elementwise
+def stream_for(key: Lanes, number: Lanes) -> Lanes:
     """The initial state of the stream with this number under this key."""
     return scramble(number.to(key.element) * INCREMENT + key)
 
 
 @inline
-def draw(state: Lanes) -> tuple[Lanes, Lanes]:
+def draw(state: _Word) -> tuple[_Word, _Word]:
     """The next state, and 64 random bits."""
     state = state + INCREMENT
     return state, scramble(state)
@@ -40,9 +42,13 @@ def uniform32(bits: Lanes) -> Lanes:
     return (bits >> 40).to(INT32).to(FLOAT32) * 2.0**-24
 
 
+@overload
+def uniform64(bits: int) -> float: ...
+@overload
+def uniform64(bits: Lanes) -> Lanes: ...
 @inline
-def uniform64(bits: Lanes) -> Lanes:
-    return (bits >> 11).to(FLOAT64) * 2.0**-53
+def uniform64(bits: Operand) -> Operand:
+    return (as_value(bits) >> 11).to(FLOAT64) * 2.0**-53
 
 
 @inline
@@ -52,7 +58,7 @@ def normal32(bits: Lanes) -> Lanes:
     return box_muller(radial, uniform32(bits))
 
 
-@inline
+@elementwise
 def box_muller(radial: Lanes, angular: Lanes) -> Lanes:
     """A standard normal from uniforms in (0, 1] and [0, 1)."""
     return sqrt(abs(2 * log(radial))) * sin_cos(2 * math.pi * angular)[1]

@@ -1,4 +1,8 @@
-"""The table of estimators, from which the Python, `@njit` and C entry points all work."""
+"""The table of estimators, from which the Python, `@njit` and C entry points all work.
+
+A row joins a public function, whose signature names the arrays, to a `Recurrence`, which says what
+happens at one step. docs/new-estimator.md shows how to add one.
+"""
 
 import hashlib
 import inspect
@@ -10,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from fastpg.records.sequences import BAD_ARGUMENT, BAD_GAMMA, BAD_LAM
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 NUMBER_ARRAYS = ("rewards", "values", "log_ratios", "q_values", "next_values")
 FLAG_ARRAYS = ("terminated", "truncated", "mask")
@@ -28,7 +32,7 @@ class Setting(NamedTuple):
     per_step: bool = False  # whether Python also takes an array, which the sweep then checks
     fault: int = BAD_ARGUMENT
 
-    def allows(self, number: Any, floor: Callable[[Any], Any]) -> Any:
+    def allows(self, number: float, floor: Callable[[float], float]) -> bool:
         """For a float in Python or in a kernel, each with its own `floor`. NaN is never allowed."""
         within = (number >= self.least) & (number <= self.most)
         return within & (number == floor(number)) if self.whole else within
@@ -76,11 +80,11 @@ class Estimator:
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., object],
         recurrence: Recurrence | Windows,
         constants: tuple[object, ...],
         settings: tuple[Setting, ...],
-        record: Any,
+        record: type[Any] | None,
         per_sequence: bool,
     ) -> None:
         self.function, self.recurrence, self.constants = function, recurrence, constants
@@ -130,13 +134,13 @@ def estimator(
     return enter
 
 
-def _parameters(function: Callable[..., Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _parameters(function: Callable[..., object]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names of the positional parameters, and of the keyword-only ones."""
     arguments, positional = inspect.getargs(function.__code__).args, function.__code__.co_argcount
     return tuple(arguments[:positional]), tuple(arguments[positional:])
 
 
-def _fingerprint(function: Callable[..., Any]) -> str:
+def _fingerprint(function: Callable[..., object]) -> str:
     """Part of a cached kernel's name, so that editing the function's file compiles it again."""
     source = Path(inspect.getfile(function)).read_bytes()
     return f"{function.__qualname__}:{hashlib.sha256(source).hexdigest()}"

@@ -1,15 +1,18 @@
-"""What every kernel takes."""
+"""What every kernel takes: buffers of numbers, and the task that says which share to work on."""
 
 from typing import Any, NamedTuple, TypeAlias
 
-Buffer: TypeAlias = Any  # a contiguous array in Python, and a pointer to its data in a kernel
+from numpy.typing import NDArray
+
+# A contiguous array of any dtype. The kernel receives a `Pointer` to its data.
+Buffer: TypeAlias = NDArray[Any]
 
 
 class Task(NamedTuple):
     """Which share of a launch a kernel is to do. The launcher fills it in."""
 
-    number: int
+    number: int  # from 0 to `total` - 1
     total: int
-    worker: int
-    poll: int
-    job: int
+    worker: int  # the thread's number, which picks its scratch memory
+    poll: int  # the address of the function that `cancelled` calls
+    job: int  # the launch, as `poll` knows it

@@ -1,4 +1,8 @@
-"""The estimators."""
+"""The records that the estimators' kernels take, and the faults that they report.
+
+A sweep is one pass of a recurrence over every sequence. A slot holds a value that it carries from
+one step to the next.
+"""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -52,7 +56,7 @@ class Extent(NamedTuple):
     steps: int
     inner: int
     chunk: int  # how many of the inner sequences are swept together
-    bounds: Buffer
+    bounds: Buffer | None
 
 
 class Series(NamedTuple):
@@ -62,23 +66,23 @@ class Series(NamedTuple):
     entry per sequence.
     """
 
-    rewards: Buffer = None
-    values: Buffer = None
-    log_ratios: Buffer = None
-    q_values: Buffer = None
-    next_values: Buffer = None
-    terminated: Buffer = None
-    truncated: Buffer = None
-    mask: Buffer = None
-    gamma: Buffer = None
-    lam: Buffer = None
-    last_value: Buffer = None
-    counts: Buffer = None
-    tails: Buffer = None
-    closed_up: Buffer = None  # like `tails`, but indexed as if there were no masked steps
+    rewards: Buffer | None = None
+    values: Buffer | None = None
+    log_ratios: Buffer | None = None
+    q_values: Buffer | None = None
+    next_values: Buffer | None = None
+    terminated: Buffer | None = None
+    truncated: Buffer | None = None
+    mask: Buffer | None = None
+    gamma: Buffer | float | None = None
+    lam: Buffer | float | None = None
+    last_value: Buffer | float | None = None
+    counts: Buffer | float | None = None
+    tails: Buffer | None = None
+    closed_up: Buffer | None = None  # like `tails`, but indexed as if there were no masked steps
     options: tuple[float, ...] = ()  # the settings that `Recurrence.options` names
     outputs: tuple[Buffer, ...] = ()
-    totals: Buffer = None
+    totals: Buffer | None = None
 
 
 class Stages(NamedTuple):

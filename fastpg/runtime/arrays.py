@@ -38,11 +38,9 @@ ArrayLike: TypeAlias = SupportsArray | Sequence[Any]
 Leading: TypeAlias = Kind | Column | Sequence[Any]
 
 
-def as_array(name: str, value: Any) -> Array:
+def as_array(name: str, value: object) -> Array:
     """`value` as a NumPy array of real numbers, without copying where that is possible."""
-    if type(value) is not np.ndarray:
-        value = as_any_array(name, value)
-    array: Array = value
+    array = value if type(value) is np.ndarray else as_any_array(name, value)
     if array.dtype.kind in "biuf":
         return array
     if array.dtype.name == "bfloat16":
@@ -54,12 +52,12 @@ def as_array(name: str, value: Any) -> Array:
     raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
 
 
-def as_any_array(name: str, value: Any) -> Any:
+def as_any_array(name: str, value: Any) -> Array:
     """`value` as a NumPy array of whatever it holds."""
     if _is_instance(value, "torch", "Tensor"):
         if value.dtype == sys.modules["torch"].bfloat16:
             value = value.float()
-        return value.numpy(force=True)
+        return np.asarray(value.numpy(force=True))
     if _is_instance(value, "numpy.ma", "MaskedArray") and value.mask.any():
         raise ValueError(f"{name} has masked entries; pass its data, and say which count in `mask`")
     if isinstance(value, list | tuple) and value and _is_instance(value[0], "torch", "Tensor"):
@@ -81,7 +79,7 @@ def as_writable(name: str, value: Any) -> Array:
     return value
 
 
-def _writable_tensor(name: str, tensor: Any) -> Any:
+def _writable_tensor(name: str, tensor: Any) -> object:
     """Autograd cannot see writes through NumPy, so apply the rules of torch's own `out=`."""
     torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():
@@ -105,7 +103,7 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
+def _is_instance(value: object, module: str, name: str) -> bool:
     """Without importing the module: if it is not loaded, none of its objects exist."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
@@ -125,7 +123,7 @@ def like(original: Any, result: Array) -> Any:
     return result
 
 
-def finite_array(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Array:
+def finite_array(name: str, value: object, shape: tuple[int, ...] | None = None) -> Array:
     """A float64 copy of `value`, which must be finite and, if one is given, of this shape."""
     array = np.array(as_array(name, value), np.float64, order="C")
     if shape is not None and array.shape != shape:

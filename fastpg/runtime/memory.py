@@ -44,6 +44,5 @@ def _spare_for(size: int, spares: collections.deque[Array]) -> Array:
         if size <= spare.size <= 2 * size:
             return spare
         spares.append(spare)
-    return aligned_empty(
-        (size + size // 8,), BYTE
-    )  # with room for a next one that is a little larger
+    with_room_to_grow = size + size // 8
+    return aligned_empty((with_room_to_grow,), BYTE)

@@ -5,15 +5,26 @@ They give the same bits in a vector as on a scalar. `tests/test_elementary.py` b
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, overload
 
-from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.decorators import elementwise, inline
 from fastpg.compiler.simd.lanes import Lanes, clip, multiply_add, where
-from fastpg.compiler.simd.values import FLOAT32, FLOAT64, INT32, INT64, intrinsic
+from fastpg.compiler.simd.values import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    ElementType,
+    Operand,
+    as_value,
+    intrinsic,
+)
 
 
 class _Format(NamedTuple):
-    integer: Any
+    """A floating-point format, and how many terms of each series its precision needs."""
+
+    integer: ElementType  # of the same size
     mantissa_bits: int
     bias: int
     exp_terms: int
@@ -37,7 +48,7 @@ def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     if len(coefficients) > 8:  # two chains of half the latency
         even, odd = (_polynomial(x * x, coefficients[start::2]) for start in (0, 1))
         return multiply_add(odd, x, even)
-    total: Lanes = coefficients[-1]
+    total = as_value(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = multiply_add(total, x, coefficient)
     return total
@@ -54,17 +65,17 @@ def _reduce(x: Lanes, period: Sequence[float]) -> tuple[Lanes, Lanes]:
     return shifted.reinterpreted(form.integer) - bits_of_shifter, x
 
 
-@inline
+@elementwise
 def sqrt(x: Lanes) -> Lanes:
     return intrinsic("sqrt", x)
 
 
-@inline
+@elementwise
 def floor(x: Lanes) -> Lanes:
     return intrinsic("floor", x)
 
 
-@inline
+@elementwise
 def exp(x: Lanes) -> Lanes:
     """Results near or below the smallest normal number become 0."""
     form = _FORMATS[x.element]
@@ -76,7 +87,7 @@ def exp(x: Lanes) -> Lanes:
     return where(x < lowest, 0, doubled * scale)
 
 
-@inline
+@elementwise
 def log(x: Lanes) -> Lanes:
     """For positive normal numbers. NaN and infinity give NaN."""
     form = _FORMATS[x.element]
@@ -91,7 +102,7 @@ def log(x: Lanes) -> Lanes:
     return multiply_add(ratio, series, octaves)
 
 
-@inline
+@elementwise
 def tanh(x: Lanes) -> Lanes:
     if x.element == FLOAT64:
         return 1 - 2 / (exp(2 * x) + 1)
@@ -100,9 +111,14 @@ def tanh(x: Lanes) -> Lanes:
     return x * _polynomial(square, _TANH_P) / _polynomial(square, _TANH_Q)
 
 
+@overload
+def sin_cos(x: float) -> tuple[float, float]: ...
+@overload
+def sin_cos(x: Lanes) -> tuple[Lanes, Lanes]: ...
 @inline
-def sin_cos(x: Lanes) -> tuple[Lanes, Lanes]:
+def sin_cos(x: Operand) -> tuple[Operand, Operand]:
     """Accurate to an ulp or two for |x| up to 1e6 in float64, and a few turns in float32."""
+    x = as_value(x)
     terms = range(_FORMATS[x.element].sin_terms)
     quadrant, rest = _reduce(x, _HALF_PI)
     square = rest * rest

@@ -1,19 +1,28 @@
-"""Loading, storing, selecting and reducing vectors of lanes."""
+"""Loading, storing, selecting and reducing vectors.
+
+A vector holds `width` numbers, its lanes. A comparison gives a vector of booleans, which can say
+which lanes are `wanted`: that is how a loop handles a last, partly filled vector.
+"""
 
 import operator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from llvmlite import ir
 
-from fastpg.compiler.simd.decorators import inline
+from fastpg.compiler.simd.decorators import elementwise, inline
 from fastpg.compiler.simd.values import (
     BOOL,
-    BYTE,
     FLOAT64,
     INT32,
     INT64,
+    ElementType,
+    Operand,
     Pointer,
     Value,
+    as_address,
+    as_float,
+    as_int,
+    as_value,
     call_named,
     coerce,
     constant,
@@ -24,9 +33,9 @@ from fastpg.compiler.simd.values import (
     unify,
 )
 
-Lanes: TypeAlias = Any  # a vector, or wherever that makes sense, a single number
+Lanes: TypeAlias = Value
 
-LANES = 16
+LANES = 16  # the usual width, which LLVM splits over as many registers as the CPU needs
 
 
 @inline
@@ -35,75 +44,77 @@ def lane_numbers(width: int = LANES) -> Lanes:
 
 
 @inline
-def first_lanes(count: Any, width: int = LANES) -> Lanes:
+def first_lanes(count: int, width: int = LANES) -> Lanes:
     """True in the first `count` lanes, or in all if there are fewer."""
     return lane_numbers(width) < minimum(count, operator.index(width))
 
 
 @inline
-def broadcast(number: Any, like: Pointer, width: int = LANES) -> Lanes:
+def broadcast(number: Operand, like: Pointer, width: int = LANES) -> Lanes:
     """`number` in every lane, in the type that `like` points to."""
-    return coerce(number, like.element, operator.index(width))
+    return coerce(number, as_address(like).element, operator.index(width))
 
 
 @inline
-def convert(value: Lanes, like: Any) -> Lanes:
+def convert(value: Lanes, like: Pointer | Lanes | ElementType) -> Lanes:
     """`value` in the type of a pointer or value, or in a NumPy scalar type."""
     return value.to(getattr(like, "element", like))
 
 
 @inline
-def load(source: Pointer, wanted: Lanes = None, width: int = LANES) -> Lanes:
+def load(source: Pointer, wanted: Lanes | None = None, width: int = LANES) -> Lanes:
     """Consecutive elements. Lanes that are not `wanted` touch no memory, and hold 0."""
+    address, element = as_address(source).ir, as_address(source).element
     if wanted is None:
-        return Value(emit().load(source.as_vector(operator.index(width)), align=1))
+        vector = ir.VectorType(element, operator.index(width))
+        return Value(emit().load(address, align=1, typ=vector))
     zeros = broadcast(0, source, wanted.width).ir
-    name = f"llvm.masked.load.{type_suffix(source.element, wanted.width)}.p0"
-    address = source.as_vector(wanted.width)
+    name = f"llvm.masked.load.{type_suffix(element, wanted.width)}.p0"
     return Value(call_named(name, zeros.type, address, INT32(1), wanted.ir, zeros))
 
 
 @inline
-def store(target: Pointer, value: Lanes, wanted: Lanes = None) -> None:
+def store(target: Pointer, value: Operand, wanted: Lanes | None = None) -> None:
     """Write lanes, or one number to every lane, converting to the target's type."""
     width = getattr(value, "width", 0) or getattr(wanted, "width", LANES)
-    lanes, address = coerce(value, target.element, width).ir, target.as_vector(width)
+    address, element = as_address(target).ir, as_address(target).element
+    lanes = coerce(value, element, width).ir
     if wanted is None:
         emit().store(lanes, address, align=1)
     else:
-        name = f"llvm.masked.store.{type_suffix(target.element, width)}.p0"
+        name = f"llvm.masked.store.{type_suffix(element, width)}.p0"
         call_named(name, ir.VoidType(), lanes, address, INT32(1), wanted.ir)
 
 
 @inline
 def prefetch(source: Pointer, level: int = 1) -> None:
     """Start fetching a line into this level of the cache. The address need not be valid."""
-    address = Pointer(source.ir, BYTE).ir
+    address = as_address(source).ir
     call_named("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(4 - level), INT32(1))
 
 
-@inline
+@elementwise
 def where(condition: Lanes, chosen: Lanes, otherwise: Lanes) -> Lanes:
     options = unify(chosen, otherwise)
     first, second = (coerce(x, x.element, condition.width).ir for x in options)
     return Value(emit().select(condition.ir, first, second))
 
 
-@inline
+@elementwise
 def minimum(value: Lanes, bound: Lanes) -> Lanes:
     """The smaller of the two. A NaN in `value` is kept."""
     value, bound = unify(value, bound)
     return where(value > bound, bound, value)
 
 
-@inline
+@elementwise
 def maximum(value: Lanes, bound: Lanes) -> Lanes:
     """The larger of the two. A NaN in `value` is kept."""
     value, bound = unify(value, bound)
     return where(value < bound, bound, value)
 
 
-@inline
+@elementwise
 def clip(value: Lanes, low: Lanes, high: Lanes) -> Lanes:
     return minimum(maximum(value, low), high)
 
@@ -113,41 +124,41 @@ def is_finite(value: Lanes) -> Lanes:
     return abs(value) < float("inf")
 
 
-@inline
+@elementwise
 def multiply_add(left: Lanes, right: Lanes, addend: Lanes) -> Lanes:
     return intrinsic("fmuladd", left, right, addend)
 
 
 @inline
-def lane_bits(condition: Lanes) -> Any:
+def lane_bits(condition: Lanes) -> int:
     """An integer whose bit i is lane i."""
     packed = emit().bitcast(condition.to(BOOL).ir, ir.IntType(condition.width))
-    return Value(emit().zext(packed, INT64))
+    return as_int(Value(emit().zext(packed, INT64)))
 
 
 @inline
-def any_lane(condition: Lanes) -> Any:
+def any_lane(condition: Lanes) -> bool:
     return lane_bits(condition) != 0
 
 
 @inline
-def lowest_bit(bits: Any) -> Any:
-    return Value(emit().cttz(bits.ir, BOOL(1)))
+def lowest_bit(bits: int) -> int:
+    return as_int(Value(emit().cttz(as_value(bits).ir, BOOL(1))))
 
 
 @inline
-def lane(value: Lanes, index: Any) -> Any:
-    return Value(emit().extract_element(value.ir, coerce(index, INT64).ir))
+def lane(value: Lanes, index: int) -> float:
+    return as_float(Value(emit().extract_element(value.ir, coerce(index, INT64).ir)))
 
 
 @inline
-def lane_sum(value: Lanes) -> Any:
+def lane_sum(value: Lanes) -> float:
     """The float64 sum of the lanes, in a fixed order."""
     return lane_total(value.to(FLOAT64))
 
 
 @inline
-def lane_total(value: Lanes) -> Any:
+def lane_total(value: Lanes) -> float:
     """The same, in the lanes' own precision."""
     while value.width > 1:
         half = value.width // 2
@@ -158,15 +169,20 @@ def lane_total(value: Lanes) -> Any:
 # Lane by lane, since the CPUs' own gathers and scatters are no faster.
 
 
+def _offset(offsets: Lanes, index: int) -> int:
+    return as_int(as_value(lane(offsets, index)))
+
+
 @inline
 def gather(source: Pointer, offsets: Lanes) -> Lanes:
     lanes = broadcast(0, source, offsets.width).ir
     for index in range(offsets.width):
-        lanes = emit().insert_element(lanes, source[lane(offsets, index)].ir, INT32(index))
+        number = as_value(source[_offset(offsets, index)])
+        lanes = emit().insert_element(lanes, number.ir, INT32(index))
     return Value(lanes)
 
 
 @inline
 def scatter(target: Pointer, offsets: Lanes, value: Lanes) -> None:
     for index in range(offsets.width):
-        target[lane(offsets, index)] = lane(value.to(target.element), index)
+        target[_offset(offsets, index)] = lane(convert(value, target), index)

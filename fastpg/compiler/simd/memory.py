@@ -1,56 +1,75 @@
 """Stack memory, atomics and calls through function pointers."""
 
 import operator
-from typing import Any
+from typing import cast
 
 from llvmlite import ir
 
 from fastpg.compiler.simd.decorators import inline, jit
 from fastpg.compiler.simd.lanes import first_lanes, load, store
-from fastpg.compiler.simd.values import BYTE, FLOAT64, INT64, Pointer, Value, coerce, emit
+from fastpg.compiler.simd.values import (
+    BOOL,
+    BYTE,
+    FLOAT64,
+    INT64,
+    OPAQUE_POINTER,
+    Address,
+    Element,
+    ElementType,
+    Operand,
+    Pointer,
+    Retyped,
+    Value,
+    as_address,
+    as_int,
+    as_value,
+    call_named,
+    coerce,
+    emit,
+)
 from fastpg.records import Task
 
 CACHE_LINE = 64
 
 
 @inline
-def stack_array(size: int, element: Any) -> Pointer:
+def stack_array(size: int, element: ElementType) -> Address:
     """Uninitialised memory that lasts until the calling kernel returns."""
     with emit().goto_block(emit().function.entry_basic_block):
         emit().position_at_start(emit().block)
         memory = emit().alloca(ir.ArrayType(element, max(operator.index(size), 1)))
     memory.align = CACHE_LINE
-    return Pointer(memory, element)
+    return Address(memory, element)
 
 
 @inline
-def address_of(pointer: Pointer) -> Any:
-    return Value(emit().ptrtoint(pointer.ir, INT64))
+def address_of(pointer: Pointer) -> int:
+    return as_int(Value(emit().ptrtoint(as_address(pointer).ir, INT64)))
 
 
 @inline
-def is_given(pointer: Pointer) -> Any:
+def is_given(pointer: Pointer) -> bool:
+    """Whether it is not null, which is how C leaves out an optional array."""
     return address_of(pointer) != 0
 
 
 @inline
-def aligned(pointer: Pointer) -> Pointer:
+def aligned(pointer: Pointer[Element]) -> Pointer[Element]:
     """The first cache line at or after `pointer`."""
     return viewed_as(viewed_as(pointer, BYTE) + (-address_of(pointer) & CACHE_LINE - 1), pointer)
 
 
 @inline
-def viewed_as(pointer: Pointer, like: Any) -> Pointer:
+def viewed_as(pointer: Pointer, like: Pointer | ElementType) -> Address:
     """The same address, read as what another pointer points to or as a NumPy scalar type."""
-    return Pointer(pointer.ir, getattr(like, "element", like))
+    return Address(as_address(pointer).ir, getattr(like, "element", like))
 
 
 @inline
-def copy(target: Pointer, source: Pointer, count: Any) -> None:
+def copy(target: Pointer, source: Pointer, count: int) -> None:
     size = coerce(count * source.itemsize, INT64)
-    addresses = [viewed_as(pointer, BYTE).ir for pointer in (target, source)]
-    memcpy = emit().module.declare_intrinsic("llvm.memcpy", [*(a.type for a in addresses), INT64])
-    emit().call(memcpy, [*addresses, size.ir, ir.IntType(1)(0)])
+    addresses, is_volatile = (as_address(target).ir, as_address(source).ir), BOOL(0)
+    call_named("llvm.memcpy.p0.p0.i64", ir.VoidType(), *addresses, size.ir, is_volatile)
 
 
 @jit
@@ -62,18 +81,19 @@ def copy_short(target: Pointer, source: Pointer, count: int) -> None:
 
 
 @inline
-def fetch_add(counter: Pointer, amount: Any) -> Any:
+def fetch_add(counter: Pointer[int], amount: int) -> int:
     """Add to a counter that other threads share, and return what it held before."""
-    return Value(emit().atomic_rmw("add", counter.ir, coerce(amount, INT64).ir, "monotonic"))
+    address, addend = as_address(counter).ir, coerce(amount, INT64).ir
+    return as_int(Value(emit().atomic_rmw("add", address, addend, "monotonic")))
 
 
 @inline
-def call_with_struct(function: Any, fields: tuple[Any, ...]) -> Any:
+def call_with_struct(function: int, fields: tuple[object, ...]) -> int:
     """Call `int64_t function(struct *)`, where the struct holds `fields` as 64-bit words."""
     leaves = _flattened(fields)
     words = stack_array(len(leaves), INT64)
     for index, field in enumerate(leaves):
-        if isinstance(field, Pointer):
+        if isinstance(field, Address):
             field = address_of(field)
         elif isinstance(field, Value) and field.is_real:
             field = field.to(FLOAT64).reinterpreted(INT64)
@@ -82,24 +102,25 @@ def call_with_struct(function: Any, fields: tuple[Any, ...]) -> Any:
 
 
 @inline
-def share(task: Task, units: Any) -> tuple[Any, Any]:
+def share(task: Task, units: int) -> tuple[int, int]:
     """This task's range of the units of work."""
     return units * task.number // task.total, units * (task.number + 1) // task.total
 
 
 @inline
-def cancelled(task: Task) -> Any:
+def cancelled(task: Task) -> bool:
     """Whether the launch was interrupted, by Ctrl-C for one. Long kernels ask regularly."""
     return _call(task.poll, task.job, task.worker) != 0
 
 
-def _flattened(field: Any) -> list[Any]:
+def _flattened(field: object) -> list[Address | Operand]:
     if isinstance(field, tuple):
         return [leaf for part in field for leaf in _flattened(part)]
-    return [field]
+    return [cast("Address | Operand", field)]
 
 
-def _call(function: Any, *arguments: Any) -> Any:
-    signature = ir.FunctionType(INT64, [INT64] * len(arguments))
-    callee = emit().inttoptr(function.ir, signature.as_pointer())
-    return Value(emit().call(callee, [argument.ir for argument in arguments]))
+def _call(function: int, *arguments: int) -> int:
+    callee = Retyped(emit().inttoptr(as_value(function).ir, OPAQUE_POINTER), OPAQUE_POINTER)
+    # llvmlite's `call` takes no signature, and would look for one in a typed pointer.
+    callee.function_type = ir.FunctionType(INT64, [INT64] * len(arguments))
+    return as_int(Value(emit().call(callee, [as_value(argument).ir for argument in arguments])))

@@ -1,27 +1,54 @@
 """What `@inline` functions compute with: values and pointers whose operators emit LLVM IR.
 
+While a kernel is compiled, a `Value` stands in for each number or vector, and an `Address` for each
+`Pointer`. Their `element` is the LLVM type of one number, and `ir` is the LLVM value behind them.
+
 A scalar combined with a vector is broadcast and takes the vector's precision, so Python numbers
 never widen float32 arithmetic. Integers wrap, `>>` and `//` are unsigned, and nothing is
 reassociated.
 """
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Protocol,
+    SupportsIndex,
+    TypeAlias,
+    TypeVar,
+    cast,
+    runtime_checkable,
+)
 
 import numpy as np
 from llvmlite import ir
 from numba.core.errors import TypingError
+from numpy.typing import DTypeLike
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Element = typing_extensions.TypeVar("Element", covariant=True, default=Any)
+else:  # Python's own TypeVar takes no default before 3.13
+    Element = TypeVar("Element", covariant=True)
 
 BOOL, BYTE, INT32, INT64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
+OPAQUE_POINTER = ir.PointerType()  # opaque: each load and store says what type lies there
 _BY_RANK = (BOOL, BYTE, ir.IntType(16), INT32, INT64, FLOAT32, FLOAT64)
 
-_builders: list[Any] = []  # Numba compiles under a global lock, so one stack serves all threads
+ElementType: TypeAlias = ir.Type
+
+# Numba compiles under a global lock, so one stack serves all threads.
+_builders: list[ir.IRBuilder] = []
 
 
 @contextlib.contextmanager
-def emitting_into(builder: Any) -> Iterator[None]:
+def emitting_into(builder: ir.IRBuilder) -> Iterator[None]:
     _builders.append(builder)
     try:
         yield
@@ -29,27 +56,33 @@ def emitting_into(builder: Any) -> Iterator[None]:
         _builders.pop()
 
 
-def emit() -> Any:
+def emit() -> ir.IRBuilder:
+    """The builder of the function that is being compiled."""
     return _builders[-1]
 
 
-def element_type(dtype: Any) -> Any:
+def element_type(dtype: DTypeLike) -> ElementType:
     dtype = np.dtype(dtype)
     if dtype.kind == "f":
         return {4: FLOAT32, 8: FLOAT64}[dtype.itemsize]
     return ir.IntType(8 * dtype.itemsize)
 
 
-def _operator(integer: str, real: str = "", *, swapped: bool = False) -> Callable[..., "Value"]:
-    def apply(self: "Value", other: Any) -> "Value":
+_Binary: TypeAlias = Callable[["Value", "Operand"], "Value"]
+
+
+def _operator(integer: str, real: str = "", *, swapped: bool = False) -> _Binary:
+    """An operator, from the names of LLVM's instructions for integers and for floats."""
+
+    def apply(self: Value, other: Operand) -> Value:
         left, right = unify(other, self) if swapped else unify(self, other)
         return Value(getattr(emit(), real if left.is_real else integer)(left.ir, right.ir))
 
     return apply
 
 
-def _comparison(symbol: str) -> Callable[..., Any]:
-    def apply(self: "Value", other: Any) -> "Value":
+def _comparison(symbol: str) -> _Binary:
+    def apply(self: Value, other: Operand) -> Value:
         left, right = unify(self, other)
         real = emit().fcmp_unordered if symbol == "!=" else emit().fcmp_ordered
         return Value((real if left.is_real else emit().icmp_signed)(symbol, left.ir, right.ir))
@@ -60,7 +93,7 @@ def _comparison(symbol: str) -> Callable[..., Any]:
 class Value:
     """A number, or a vector of `width` numbers, that exists only at run time."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: ir.Value) -> None:
         self.ir = value
         is_vector = isinstance(value.type, ir.VectorType)
         self.width: int = value.type.count if is_vector else 0
@@ -75,16 +108,17 @@ class Value:
     __and__ = __rand__ = _operator("and_")
     __or__ = __ror__ = _operator("or_")
     __xor__, __lshift__, __rshift__ = _operator("xor"), _operator("shl"), _operator("lshr")
-    __lt__, __le__, __gt__, __ge__ = (_comparison(symbol) for symbol in ("<", "<=", ">", ">="))
-    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> Value:
         return Value(emit().fneg(self.ir)) if self.is_real else 0 - self
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> Value:
         return self ^ -1
 
-    def __abs__(self) -> "Value":
+    def __abs__(self) -> Value:
         return intrinsic("fabs", self)
 
     def __index__(self) -> int:
@@ -94,7 +128,7 @@ class Value:
     def __bool__(self) -> bool:
         return bool(self.__index__())
 
-    def to(self, element: Any) -> "Value":
+    def to(self, element: ElementType) -> Value:
         """The same number in another type. Booleans and bytes are unsigned."""
         if element == self.element:
             return self
@@ -102,58 +136,90 @@ class Value:
         unsigned = self.element in (BOOL, BYTE)
         if element in (FLOAT32, FLOAT64):
             from_integer = "uitofp" if unsigned else "sitofp"
-            cast = ("fpext" if widening else "fptrunc") if self.is_real else from_integer
+            conversion = ("fpext" if widening else "fptrunc") if self.is_real else from_integer
         elif self.is_real:
-            cast = "fptosi"
+            conversion = "fptosi"
         else:
-            cast = ("zext" if unsigned else "sext") if widening else "trunc"
-        return Value(getattr(emit(), cast)(self.ir, _shaped(element, self.width)))
+            conversion = ("zext" if unsigned else "sext") if widening else "trunc"
+        return Value(getattr(emit(), conversion)(self.ir, _shaped(element, self.width)))
 
-    def reinterpreted(self, element: Any) -> "Value":
+    def reinterpreted(self, element: ElementType) -> Value:
+        """The same bits, read as another type."""
         return Value(emit().bitcast(self.ir, _shaped(element, self.width)))
 
 
-class Pointer:
-    """An address, and the type of what lies there. Adding to it counts in elements."""
+Operand: TypeAlias = Value | float
 
-    def __init__(self, address: Any, element: Any) -> None:
-        self.ir = emit().bitcast(address, element.as_pointer())
+
+@runtime_checkable
+class Pointer(Protocol[Element]):
+    """Numbers that lie side by side: a `Pointer[float]`, a `Pointer[int]`, or bare for either.
+
+    An array that is passed to a kernel arrives as one. `pointer + n` starts n elements later.
+    """
+
+    @property
+    def itemsize(self) -> int: ...
+
+    def __add__(self, offset: int, /) -> Pointer[Element]: ...
+
+    def __getitem__(self, index: SupportsIndex, /) -> Element: ...
+
+    def __setitem__(self, index: SupportsIndex, value: float, /) -> None: ...
+
+
+class Retyped(ir.Value):  # type: ignore[misc]
+    """An LLVM pointer under another pointer type, which takes no instruction.
+
+    Numba's pointers are still typed and ours are opaque. llvmlite counts the two as equal, so its
+    `bitcast` would hand back the pointer unchanged.
+    """
+
+    def __init__(self, pointer: ir.Value, new_type: ir.Type) -> None:
+        self.type, self.get_reference = new_type, pointer.get_reference
+
+
+class Address(Generic[Element]):
+    """The stand-in for a `Pointer`: where it points, and the type of what lies there."""
+
+    def __init__(self, address: ir.Value, element: ElementType) -> None:
+        self.ir = Retyped(address, OPAQUE_POINTER)
         self.element = element
         self.itemsize: int = {FLOAT32: 4, FLOAT64: 8}.get(element) or element.width // 8
 
-    def __add__(self, offset: Any) -> "Pointer":
-        return Pointer(emit().gep(self.ir, [coerce(offset, INT64).ir]), self.element)
+    def __add__(self, offset: SupportsIndex) -> Address[Element]:
+        moved = emit().gep(
+            self.ir, [coerce(cast(Operand, offset), INT64).ir], source_etype=self.element
+        )
+        return Address(moved, self.element)
 
-    def __getitem__(self, offset: Any) -> Any:
-        return Value(emit().load((self + offset).ir, align=1))
+    def __getitem__(self, offset: SupportsIndex) -> Element:
+        return cast(Element, Value(emit().load((self + offset).ir, align=1, typ=self.element)))
 
-    def __setitem__(self, offset: Any, value: Any) -> None:
+    def __setitem__(self, offset: SupportsIndex, value: Operand) -> None:
         emit().store(coerce(value, self.element).ir, (self + offset).ir, align=1)
 
-    def as_vector(self, width: int) -> Any:
-        return emit().bitcast(self.ir, ir.VectorType(self.element, width).as_pointer())
 
-
-def _shaped(element: Any, width: int) -> Any:
+def _shaped(element: ElementType, width: int) -> ir.Type:
     return ir.VectorType(element, width) if width else element
 
 
-def constant(numbers: Sequence[Any], element: Any) -> Value:
+def constant(numbers: Sequence[float], element: ElementType) -> Value:
     return Value(ir.Constant(ir.VectorType(element, len(numbers)), list(numbers)))
 
 
-def coerce(operand: Any, element: Any, width: int = 0) -> Value:
+def coerce(operand: Operand, element: ElementType, width: int = 0) -> Value:
     """A Python number or a value, converted to `element` and broadcast to `width` lanes."""
     if not isinstance(operand, Value):
         operand = Value(element(float(operand) if element in (FLOAT32, FLOAT64) else int(operand)))
-    value: Value = operand.to(element)
+    value = operand.to(element)
     if value.width or not width:
         return value
     single = emit().insert_element(ir.VectorType(element, 1)(ir.Undefined), value.ir, INT32(0))
     return shuffle(Value(single), Value(single), [0] * width)
 
 
-def unify(*operands: Any) -> list[Value]:
+def unify(*operands: Operand) -> list[Value]:
     """The operands in one type and width."""
     values = [operand for operand in operands if isinstance(operand, Value)]
     width = max((value.width for value in values), default=0)
@@ -170,21 +236,42 @@ def shuffle(first: Value, second: Value, picks: Sequence[int]) -> Value:
     return Value(emit().shuffle_vector(first.ir, second.ir, constant(picks, INT32).ir))
 
 
-def pointer_at(address: Value, element: Any) -> Pointer:
-    return Pointer(emit().inttoptr(address.ir, element.as_pointer()), element)
+def pointer_at(address: Operand, element: ElementType) -> Address:
+    return Address(emit().inttoptr(coerce(address, INT64).ir, OPAQUE_POINTER), element)
 
 
-def call_named(name: str, result: Any, *arguments: Any) -> Any:
+# Annotations describe values as they are at run time. These four cross over to the stand-ins that
+# an `@inline` body really holds, and back. They emit nothing.
+
+
+def as_address(pointer: Pointer[Element]) -> Address[Element]:
+    return cast("Address[Element]", pointer)
+
+
+def as_value(number: Operand) -> Value:
+    return cast(Value, number)
+
+
+def as_int(scalar: Value) -> int:
+    return cast(int, scalar)
+
+
+def as_float(scalar: Value) -> float:
+    return cast(float, scalar)
+
+
+def call_named(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    """Call an LLVM function, declaring it first if need be."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     module = emit().module
     return emit().call(module.globals.get(name) or ir.Function(module, signature, name), arguments)
 
 
-def type_suffix(element: Any, width: int) -> str:
+def type_suffix(element: ElementType, width: int) -> str:
     return f"{f'v{width}' if width else ''}{element.intrinsic_name}"
 
 
-def intrinsic(name: str, *operands: Any) -> Value:
+def intrinsic(name: str, *operands: Operand) -> Value:
     """An elementwise LLVM intrinsic."""
     values = unify(*operands)
     like = values[0]

@@ -1,4 +1,6 @@
-"""Compiles users' functions so that they mean what they mean in Python, or raise.
+"""Compiles users' functions strictly: so that they mean what they mean in Python, or raise.
 
-This takes Numba's private insides, which the rest of the support for users' functions leaves alone.
+Left alone, Numba reads past the end of an array, turns NaN into an integer, and loses exceptions at
+a C boundary. `copies` recompiles each function, `lowering` adds the `guards` to it, and `faults`
+carries what it raises back to Python.
 """

@@ -2,28 +2,34 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numba
+from llvmlite import ir
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import TypingError
+from numba.core.registry import CPUDispatcher
+from numba.core.typing import Signature
 from numba.core.typing.npydecl import NumpyRulesInplaceArrayOperator
 from numba.np.npyimpl import _Kernel
+
+from fastpg.compiler.kinds import Kind
+
+_StandIn = Callable[[CPUDispatcher], CPUDispatcher]
 
 _numbas_in_place_typing = NumpyRulesInplaceArrayOperator.generic
 _numbas_element_call = _Kernel.generate
 
 
-def _in_place_typing(template: Any, kinds: Any, named: Any) -> Any:
+def _in_place_typing(template: object, kinds: Sequence[Kind], named: object) -> Signature:
     """Numba itself crashes on `+=` to a read-only array, and names no line."""
     if isinstance(kinds[0], types.Array) and not kinds[0].mutable:
         raise TypingError("the array is read-only")
     return _numbas_in_place_typing(template, kinds, named)
 
 
-def _iterator_views(iterator: Any) -> list[Any]:
+def _iterator_views(iterator: types.NumpyNdIterType) -> list[Kind]:
     """Numba's `np.nditer` gives writable views even of a read-only array."""
     return [
         types.Array(dtype, 0, "C", readonly=isinstance(array, types.Array) and not array.mutable)
@@ -31,7 +37,7 @@ def _iterator_views(iterator: Any) -> list[Any]:
     ]
 
 
-def _element_call(kernel: Any, stand_in: Callable[[Any], Any], *values: Any) -> Any:
+def _element_call(kernel: _Kernel, stand_in: _StandIn, *values: ir.Value) -> ir.Value:
     """Numba calls the body of a `@vectorize` function directly, and ignores what it raises."""
     if not hasattr(kernel, "dufunc"):
         return _numbas_element_call(kernel, *values)
@@ -44,7 +50,7 @@ def _element_call(kernel: Any, stand_in: Callable[[Any], Any], *values: Any) -> 
 
 
 @contextlib.contextmanager
-def amended_numba(stand_in: Callable[[Any], Any]) -> Iterator[None]:
+def amended_numba(stand_in: _StandIn) -> Iterator[None]:
     """Within this, Numba compiles and calls `stand_in(dispatcher)` in place of each dispatcher."""
     with global_compiler_lock, contextlib.ExitStack() as undo:  # no other thread compiles meanwhile
         for owner, name, value in [

@@ -1,5 +1,6 @@
 """Strict copies of every function that a user's code reaches. The originals are left untouched.
 
+A dispatcher is the object that `@njit` returns, which compiles a function for each set of types.
 However a compiled function is reached (by name, through a module or a tuple, as an overload or as
 a method), Numba asks its type for the dispatcher that compiles it. While a user's code is being
 compiled, the answer is our copy.
@@ -7,8 +8,8 @@ compiled, the answer is our copy.
 
 import contextlib
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from types import FunctionType
 
 import numba
 from numba import types
@@ -18,17 +19,20 @@ from numba.core.registry import CPUDispatcher
 from numba.core.typing import make_concrete_template
 from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
+from fastpg.compiler.kinds import Kind
 from fastpg.compiler.strict.amendments import amended_numba
+from fastpg.compiler.strict.generator import is_generator
 from fastpg.compiler.strict.lowering import pipeline_like
-from fastpg.kernels.simulators.generator import Generator
 
-_copies_of_numbas: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+_copies_of_numbas: weakref.WeakKeyDictionary[CPUDispatcher, "_Copy"] = weakref.WeakKeyDictionary()
 
 
 class _Copy(CPUDispatcher):  # type: ignore[misc]
     """Keeps the original's signatures, typed locals and options, apart from `changes`."""
 
-    def __init__(self, original: Any, changes: dict[str, bool | str], *, for_user: bool) -> None:
+    def __init__(
+        self, original: CPUDispatcher, changes: dict[str, bool | str], *, for_user: bool
+    ) -> None:
         compiler = pipeline_like(original._compiler.pipeline_class, for_user=for_user)
         super().__init__(
             original.py_func, original.locals, original.targetoptions | changes, compiler
@@ -36,11 +40,11 @@ class _Copy(CPUDispatcher):  # type: ignore[misc]
         self._for_user = for_user
         self._declared = [] if original._can_compile else original.nopython_signatures
 
-    def get_function_type(self) -> Any:
+    def get_function_type(self) -> Kind | None:
         """What lets functions of one signature be picked from a tuple at run time."""
         return types.FunctionType(self._declared[0]) if len(self._declared) == 1 else None
 
-    def get_call_template(self, kinds: Any, named: Any) -> Any:
+    def get_call_template(self, kinds: Sequence[Kind], named: dict[str, Kind]) -> object:
         if self._declared:
             return self._declared_template(kinds, named)
         plain = tuple(map(types.unliteral, kinds))
@@ -50,7 +54,7 @@ class _Copy(CPUDispatcher):  # type: ignore[misc]
                 return super().get_call_template(plain, named)
         return super().get_call_template(kinds, named)
 
-    def _declared_template(self, kinds: Any, named: Any) -> Any:
+    def _declared_template(self, kinds: Sequence[Kind], named: dict[str, Kind]) -> object:
         parameters, kinds = self._compiler.fold_argument_types(kinds, named)
         name, declarable = self.py_func.__name__, tuple(map(_as_declared, kinds))
         chosen = self.typingctx.resolve_overload(name, self._declared, declarable, {})
@@ -68,36 +72,32 @@ class _Copy(CPUDispatcher):  # type: ignore[misc]
         return template, parameters, kinds, {}
 
 
-def _is_generator(kind: Any) -> bool:
-    return getattr(kind, "instance_class", None) is Generator
-
-
-def _as_declared(kind: Any) -> Any:
+def _as_declared(kind: Kind) -> Kind:
     """Signatures are written for what Python passes: writable arrays and NumPy's generator."""
     if type(kind) is types.Array:
         return kind.copy(readonly=False)
-    return types.npy_rng if _is_generator(kind) else kind
+    return types.npy_rng if is_generator(kind) else kind
 
 
-def _as_passed(declared: Any, kind: Any) -> Any:
+def _as_passed(declared: Kind, kind: Kind) -> Kind:
     if type(kind) is types.Array and not kind.mutable:
         return declared.copy(readonly=True)
-    return kind if _is_generator(kind) else declared
+    return kind if is_generator(kind) else declared
 
 
 class StrictCopies:
     """The copies for one simulator or law. `vet` is shown each of the user's functions first."""
 
-    def __init__(self, vet: Callable[[Any], None], *, check_bounds: bool) -> None:
+    def __init__(self, vet: Callable[[FunctionType], None], *, check_bounds: bool) -> None:
         self._vet, self._check_bounds = vet, check_bounds
-        self._copies: dict[Any, _Copy] = {}
+        self._copies: dict[object, _Copy] = {}
 
     @property
-    def functions(self) -> list[Any]:
+    def functions(self) -> list[FunctionType]:
         """The user's Python functions that have been reached so far."""
         return [copy.py_func for copy in self._copies.values()]
 
-    def of(self, function: Any) -> Any:
+    def of(self, function: object) -> _Copy:
         """The copy of a user's function, which may be plain or jitted."""
         if function not in self._copies:
             original = _as_dispatcher(function)
@@ -114,7 +114,7 @@ class StrictCopies:
     def in_use(self) -> contextlib.AbstractContextManager[None]:
         return amended_numba(self._stand_in)
 
-    def _stand_in(self, dispatcher: Any) -> Any:
+    def _stand_in(self, dispatcher: CPUDispatcher) -> CPUDispatcher:
         if isinstance(dispatcher, CFunc | UFuncDispatcher):
             return self.of(dispatcher)
         if type(dispatcher) is not CPUDispatcher:
@@ -130,7 +130,7 @@ class StrictCopies:
         return _copies_of_numbas[dispatcher]
 
 
-def _as_dispatcher(function: Any) -> Any:
+def _as_dispatcher(function: object) -> CPUDispatcher:
     """An ordinary jitted function that means the same, and has compiled nothing new."""
     if isinstance(function, CPUDispatcher):
         return function
@@ -141,6 +141,6 @@ def _as_dispatcher(function: Any) -> Any:
     return numba.njit(function, error_model="numpy")  # NumPy's floats divide by zero and go on
 
 
-def _is_jitable(dispatcher: Any) -> bool:
+def _is_jitable(dispatcher: CPUDispatcher) -> bool:
     """Whether the dispatcher is one that Numba made for a `register_jitable` function."""
     return dispatcher.typingctx._get_global_type(dispatcher.py_func) is not None

@@ -6,17 +6,22 @@ A fault holds the pointer above the code, and is 0 if nothing was raised.
 """
 
 import linecache
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numba
+from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
 from numba.core.callconv import RETCODE_USEREXC, excinfo_ptr_t
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
+from fastpg.compiler.kinds import Kind
 from fastpg.compiler.simd.values import INT64
 
-UNPLACED: int = RETCODE_USEREXC.constant
-_CODE_BITS = 15  # what is left of a word by a 48-bit address and the sign, which means nothing
+UNPLACED: int = RETCODE_USEREXC.constant  # the status of an exception that has no line yet
+_CODE_BITS = 15  # a word's 64, less 48 for the address and 1 for the sign, which is ignored
 
 
 class Place(NamedTuple):
@@ -52,7 +57,7 @@ def read(fault: int) -> tuple[Exception, Place | None]:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def attempt(typing_context: Any, function: Any, arguments: Any) -> Any:
+def attempt(typing_context: object, function: Kind, arguments: Kind) -> tuple[Signature, object]:
     """Call a jitted function with a tuple of arguments, and return its fault.
 
     Unlike `try`, this keeps nothing between calls, so a loop around it can be vectorised.
@@ -60,7 +65,12 @@ def attempt(typing_context: Any, function: Any, arguments: Any) -> Any:
     call = function.get_call_type(typing_context, tuple(arguments), {})
     compiled = function.dispatcher.overloads[call.args]
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         context.add_linking_libs([compiled.library])
         given = [
             context.cast(builder, builder.extract_value(values[1], index), *kinds)
@@ -75,8 +85,13 @@ def attempt(typing_context: Any, function: Any, arguments: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _propagate(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _propagate(typing_context: object, address: Kind) -> tuple[Signature, object]:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         description = builder.inttoptr(values[0], excinfo_ptr_t)
         status = context.call_conv._get_return_status(builder, RETCODE_USEREXC, description)
         context.call_conv.return_status_propagate(builder, status)

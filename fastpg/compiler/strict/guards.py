@@ -3,13 +3,16 @@
 import math
 import operator
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 
+from fastpg.compiler.kinds import Kind
 from fastpg.compiler.simd.lanes import where
 from fastpg.compiler.simd.values import FLOAT64, INT64, Value, emit
 
@@ -17,18 +20,24 @@ from fastpg.compiler.simd.values import FLOAT64, INT64, Value, emit
 class Operation:
     """One use of an operator or a built-in function, on LLVM values of these Numba types."""
 
-    def __init__(self, context: Any, signature: Any, values: Any, plain: Callable[..., Any]):
+    def __init__(
+        self,
+        context: BaseContext,
+        signature: Signature,
+        values: Sequence[ir.Value],
+        plain: Callable[..., ir.Value],
+    ):
         self.context, self.kinds, self.result = context, signature.args, signature.return_type
         self.values, self._plain = list(values), plain
 
-    def perform(self) -> Any:
+    def perform(self) -> ir.Value:
         return self._plain(self.values)
 
-    def takes(self, *classes: Any) -> bool:
+    def takes(self, *classes: type | tuple[type, ...]) -> bool:
         """Whether the first operands are of these classes of type."""
         return len(self.kinds) >= len(classes) and all(map(isinstance, self.kinds, classes))
 
-    def operand(self, index: int, kind: Any) -> Value:
+    def operand(self, index: int, kind: Kind) -> Value:
         return Value(self.context.cast(emit(), self.values[index], self.kinds[index], kind))
 
     def refuse(self, condition: Value, error: type[Exception], message: str) -> None:
@@ -36,17 +45,18 @@ class Operation:
             self.context.call_conv.return_user_exc(emit(), error, (message,))
 
 
+Guard = Callable[[Operation], ir.Value]  # emits the checks and the operation, and gives its result
 _WHOLE = (types.Integer, types.Boolean)
 
 
-def _division(operation: Operation) -> Any:
+def _division(operation: Operation) -> ir.Value:
     if operation.takes(_WHOLE, _WHOLE):
         by_zero = operation.operand(1, types.int64) == 0
         operation.refuse(by_zero, ZeroDivisionError, "integer division or modulo by zero")
     return operation.perform()
 
 
-def _power(operation: Operation) -> Any:
+def _power(operation: Operation) -> ir.Value:
     if operation.takes(_WHOLE, types.Integer) and isinstance(operation.result, types.Integer):
         exponent = operation.values[1]  # a constant one arrives as a Python int
         exponent = Value(INT64(exponent)) if isinstance(exponent, int) else None
@@ -55,7 +65,7 @@ def _power(operation: Operation) -> Any:
     return operation.perform()
 
 
-def _shift(operation: Operation) -> Any:
+def _shift(operation: Operation) -> ir.Value:
     if operation.takes(_WHOLE, _WHOLE):
         count, width = operation.operand(1, types.int64), operation.result.bitwidth
         message = f"a shift count must be from 0 to {width - 1}"
@@ -63,7 +73,7 @@ def _shift(operation: Operation) -> Any:
     return operation.perform()
 
 
-def _to_integer(operation: Operation) -> Any:
+def _to_integer(operation: Operation) -> ir.Value:
     if operation.takes(types.Float) and isinstance(operation.result, types.Integer):
         number = operation.operand(0, types.float64)
         limit = 2.0**63 if operation.result.signed else 2.0**64
@@ -73,7 +83,7 @@ def _to_integer(operation: Operation) -> Any:
     return operation.perform()
 
 
-def _periodic(operation: Operation) -> Any:
+def _periodic(operation: Operation) -> ir.Value:
     """Judged by the argument, so that the check need not wait for the result."""
     if operation.takes(types.Float):
         infinite = abs(operation.operand(0, types.float64)) == math.inf
@@ -81,7 +91,7 @@ def _periodic(operation: Operation) -> Any:
     return operation.perform()
 
 
-def _exponential(operation: Operation) -> Any:
+def _exponential(operation: Operation) -> ir.Value:
     """Like `_periodic`."""
     power = operation.operand(0, types.float64)
     overflows = (power > math.log(sys.float_info.max)) & (power != math.inf)
@@ -89,10 +99,10 @@ def _exponential(operation: Operation) -> Any:
     return operation.perform()
 
 
-def _partial(can_overflow: bool) -> Callable[[Operation], Any]:
+def _partial_function(can_overflow: bool) -> Guard:
     """CPython's rule: numbers must not give NaN, nor finite numbers an infinity."""
 
-    def guard(operation: Operation) -> Any:
+    def guard(operation: Operation) -> ir.Value:
         result = operation.perform()
         size = abs(Value(result).to(FLOAT64))
         undefined, infinite = size != size, size == math.inf
@@ -111,7 +121,7 @@ def _partial(can_overflow: bool) -> Callable[[Operation], Any]:
     return guard
 
 
-def _indexing(operation: Operation) -> Any:
+def _indexing(operation: Operation) -> ir.Value:
     if operation.takes(types.NumpyFlatType, types.Integer):
         _check_flat_index(operation)
     elif operation.takes(types.Array) and operation.context.enable_boundscheck:
@@ -135,7 +145,7 @@ def _check_flat_index(operation: Operation) -> None:
 def _check_masks(operation: Operation) -> None:
     """Numba takes a boolean index that is shorter than its axis."""
 
-    def shape(kind: Any, array: Any) -> list[Value]:
+    def shape(kind: Kind, array: ir.Value) -> list[Value]:
         fields = operation.context.make_array(kind)(operation.context, emit(), array)
         return list(map(Value, cgutils.unpack_tuple(emit(), fields.shape)))
 
@@ -155,24 +165,24 @@ def _check_masks(operation: Operation) -> None:
         axis += kind != types.none
 
 
-def _named(module: Any, names: str) -> list[Any]:
+def _named(module: object, names: str) -> list[Callable[..., object]]:
     return [getattr(module, name) for name in names.split()]
 
 
 _INTEGER_TYPES = "int8 int16 int32 int64 uint8 uint16 uint32 uint64"
-GUARDS: dict[object, Callable[[Operation], Any]] = {
-    function: guard
-    for guard, functions in [
-        (_division, [divmod, *_named(operator, "floordiv ifloordiv mod imod truediv itruediv")]),
-        (_power, [pow, operator.pow, operator.ipow]),
-        (_shift, _named(operator, "lshift ilshift rshift irshift")),
-        (_to_integer, [int, round, math.floor, math.ceil, math.trunc]),
-        (_to_integer, _named(np, _INTEGER_TYPES) + _named(types, _INTEGER_TYPES)),
-        (_periodic, [math.sin, math.cos, math.tan]),
-        (_exponential, [math.exp]),
-        (_partial(False), _named(math, "sqrt log log2 log10 log1p asin acos acosh atanh fmod")),
-        (_partial(True), _named(math, "exp2 expm1 pow sinh cosh gamma lgamma ldexp")),
-        (_indexing, [operator.getitem, operator.setitem]),
-    ]
-    for function in functions
-}
+_GUARDED: list[tuple[Guard, Sequence[object]]] = [
+    (_division, [divmod, *_named(operator, "floordiv ifloordiv mod imod truediv itruediv")]),
+    (_power, [pow, operator.pow, operator.ipow]),
+    (_shift, _named(operator, "lshift ilshift rshift irshift")),
+    (_to_integer, [int, round, math.floor, math.ceil, math.trunc]),
+    (_to_integer, _named(np, _INTEGER_TYPES) + _named(types, _INTEGER_TYPES)),
+    (_periodic, [math.sin, math.cos, math.tan]),
+    (_exponential, [math.exp]),
+    (
+        _partial_function(False),
+        _named(math, "sqrt log log2 log10 log1p asin acos acosh atanh fmod"),
+    ),
+    (_partial_function(True), _named(math, "exp2 expm1 pow sinh cosh gamma lgamma ldexp")),
+    (_indexing, [operator.getitem, operator.setitem]),
+]
+GUARDS = {function: guard for guard, functions in _GUARDED for function in functions}

@@ -2,8 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from llvmlite import ir
@@ -14,22 +13,24 @@ from numba.core.cpu import CPUContext
 from numba.core.lowering import Lower
 from numba.core.registry import CPUDispatcher
 from numba.core.typed_passes import NativeLowering
+from numba.core.typing import Signature
 from numba.core.untyped_passes import InlineInlinables
-from numpy.typing import NDArray
 
+from fastpg.compiler.kinds import Kind
 from fastpg.compiler.simd.values import emitting_into
 from fastpg.compiler.strict.faults import UNPLACED, Place, status_code
 from fastpg.compiler.strict.guards import GUARDS, Operation
 from fastpg.compiler.strict.unrolling import unroll_hints
+from fastpg.runtime.arrays import Array
 
 _LARGEST_EMBEDDED = 10**6  # bytes; Numba points into a larger or strided array, and copies the rest
 
 # Machine code holds the addresses of these, and is never unloaded.
-_frozen_arrays: dict[tuple[object, ...], NDArray[Any]] = {}
+_frozen_arrays: dict[tuple[object, ...], Array] = {}
 _environments: list[object] = []
 
 
-def _frozen(array: NDArray[Any]) -> NDArray[Any]:
+def _frozen(array: Array) -> Array:
     """A private copy, which all functions that name an equal array share."""
     copy = array.copy(order="A")
     digest = hashlib.sha256(copy.ravel(order="A").view(np.uint8).data).digest()
@@ -41,12 +42,12 @@ class _StandaloneLower(Lower):  # type: ignore[misc]
 
     def init(self) -> None:
         super().init()
-        self.context: Any = self.context.subtarget(
+        self.context: CPUContext = self.context.subtarget(
             get_constant_generic=self._constant, get_env_manager=self._environment
         )
         self._unguarded = self.context
 
-    def _constant(self, builder: Any, kind: Any, value: Any) -> Any:
+    def _constant(self, builder: ir.IRBuilder, kind: Kind, value: object) -> ir.Value:
         if isinstance(kind, types.FunctionType) and isinstance(value, CPUDispatcher | CFunc):
             # Numba would take the original's address, without asking its type for the copy.
             named = types.Dispatcher(value)
@@ -57,7 +58,7 @@ class _StandaloneLower(Lower):  # type: ignore[misc]
             value = _frozen(value)
         return CPUContext.get_constant_generic(self._unguarded, builder, kind, value)
 
-    def _environment(self, builder: Any, return_pyobject: bool = False) -> Any:
+    def _environment(self, builder: ir.IRBuilder, return_pyobject: bool = False) -> object:
         """What `print`, and `raise` with run-time values, need to make Python objects."""
         _environments.append(self.env)
         address = self.context.add_dynamic_addr(builder, id(self.env), info="environment")
@@ -68,19 +69,21 @@ class _StandaloneLower(Lower):  # type: ignore[misc]
 class _GuardingContext:
     """Guards the operations that a user wrote, but not those that Numba builds them from."""
 
-    def __init__(self, context: Any) -> None:
+    def __init__(self, context: CPUContext) -> None:
         self._context = context
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._context, name)
 
-    def get_function(self, function: Any, signature: Any) -> Any:
+    def get_function(self, function: Kind, signature: Signature) -> object:
         plain = self._context.get_function(function, signature)
         if isinstance(function, types.NumberClass):
             function = function.instance_type
         guard = GUARDS.get(function.typing_key if type(function) is types.Function else function)
 
-        def guarded(builder: Any, values: Any, loc: Any = None) -> Any:
+        def guarded(
+            builder: ir.IRBuilder, values: Sequence[ir.Value], loc: object = None
+        ) -> ir.Value:
             perform = functools.partial(plain, builder, loc=loc)
             with emitting_into(builder):
                 return guard and guard(Operation(self._context, signature, values, perform))
@@ -96,17 +99,19 @@ class _StrictLower(_StandaloneLower):
         self.context = _GuardingContext(self.context)
         self._hints = list(unroll_hints(self.func_ir, self.fndesc.typemap, self.module))
 
-    def post_block(self, block: Any) -> None:
+    def post_block(self, block: object) -> None:
         super().post_block(block)
         for looping, hint in self._hints:
             if looping is block:
                 self.builder.block.terminator.set_metadata("llvm.loop", hint)
 
-    def setup_function(self, description: Any) -> None:
+    def setup_function(self, description: object) -> None:
         super().setup_function(description)
         self.builder.ret = functools.partial(self._return_status, self.builder.ret)
 
-    def _return_status(self, return_plainly: Callable[[Any], Any], code: Any) -> Any:
+    def _return_status(
+        self, return_plainly: Callable[[ir.Value], ir.Value], code: ir.Value
+    ) -> ir.Value:
         if isinstance(code, ir.Constant) and code.constant != UNPLACED:
             return return_plainly(code)
         name = self.fndesc.qualname.rpartition(".")[2]
@@ -126,12 +131,12 @@ class _StrictLowering(NativeLowering):  # type: ignore[misc]
 
 
 @functools.cache
-def pipeline_like(compiler: Any, *, for_user: bool) -> type:
+def pipeline_like(compiler: type, *, for_user: bool) -> type:
     """A Numba compiler class with our lowering, for a user's function or for one of Numba's."""
     lowering = _StrictLowering if for_user else _StandaloneLowering
 
     class Pipeline(compiler):  # type: ignore[misc]
-        def define_pipelines(self) -> Any:
+        def define_pipelines(self) -> object:
             pipelines = super().define_pipelines()
             for pipeline in pipelines:
                 pipeline.passes = [

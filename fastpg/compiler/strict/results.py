@@ -1,12 +1,15 @@
 """What kernels pass to users' functions, and what they accept back."""
 
-from typing import Any
+from collections.abc import Callable
 
 from numba import types
 from numba.core.errors import TypingError
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
+from fastpg.compiler.kinds import Kind
 from fastpg.compiler.simd.decorators import by_types
+from fastpg.runtime.arrays import Array
 
 MISTAKE = "Wrong result: "
 
@@ -16,13 +19,13 @@ class WrongResult(ValueError):
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def read_only(typing_context: Any, array: Any) -> Any:
+def read_only(typing_context: object, array: Kind) -> tuple[Signature, object]:
     """The same array, as a type that Numba will not write to. It must not own its memory."""
     return array.copy(readonly=True)(array), lambda context, builder, signature, values: values[0]
 
 
 @by_types
-def nothing(kind: Any) -> Any:
+def nothing(kind: Kind) -> Callable[..., object]:
     if kind != types.none:
         raise TypingError(
             f"{MISTAKE}fill the array that you are given and return nothing, not {kind}"
@@ -31,7 +34,7 @@ def nothing(kind: Any) -> Any:
 
 
 @by_types
-def outcome(kind: Any) -> Any:
+def outcome(kind: Kind) -> Callable[..., object]:
     """A step's result, as two numbers."""
     parts = [_element(part) for part in kind] if isinstance(kind, types.BaseTuple) else []
     are_numbers = all(isinstance(p, types.Boolean | types.Integer | types.Float) for p in parts)
@@ -41,14 +44,14 @@ def outcome(kind: Any) -> Any:
     return lambda result: (_number(result[0]), _number(result[1]) != 0)
 
 
-def _element(kind: Any) -> Any:
+def _element(kind: Kind) -> Kind:
     kind = kind.type if isinstance(kind, types.Optional) else kind
     return kind.dtype if isinstance(kind, types.Array) else kind
 
 
 @by_types
-def _number(kind: Any) -> Any:
-    def only_element(array: Any) -> Any:
+def _number(kind: Kind) -> Callable[..., object]:
+    def only_element(array: Array) -> object:
         if array.size != 1:
             raise WrongResult("the reward and the flag must be one number each, not longer arrays")
         return array.item() * 1.0

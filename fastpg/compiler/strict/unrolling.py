@@ -5,18 +5,21 @@ small, but guards make it look larger than it is.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core.analysis import compute_cfg_from_blocks
-from numba.core.ir import Assign, Expr
+from numba.core.ir import Assign, Block, Expr, FunctionIR
 from numba.core.ir_utils import get_definition, guard
+
+from fastpg.compiler.kinds import Kind
 
 MOST_TURNS = 32
 
 
-def unroll_hints(function: Any, kinds: Any, module: Any) -> Iterator[tuple[Any, Any]]:
+def unroll_hints(
+    function: FunctionIR, kinds: dict[str, Kind], module: ir.Module
+) -> Iterator[tuple[Block, ir.MDValue]]:
     """Each of Numba's blocks that jumps back in a short loop, with the metadata for that jump."""
     loops = compute_cfg_from_blocks(function.blocks).loops()
     for header, loop in loops.items():
@@ -31,10 +34,10 @@ def unroll_hints(function: Any, kinds: Any, module: Any) -> Iterator[tuple[Any, 
                     yield block, identity
 
 
-def _is_short(function: Any, kinds: Any, header: int) -> bool:
+def _is_short(function: FunctionIR, kinds: dict[str, Kind], header: int) -> bool:
     """Whether the loop is over a small `range` of constants."""
     step = next(function.blocks[header].find_exprs("iternext"), None)
-    iterator: Any = step and guard(get_definition, function, step.value)
+    iterator: Expr = step and guard(get_definition, function, step.value)
     if getattr(iterator, "op", None) != "getiter":
         return False
     call = guard(get_definition, function, iterator.value)
@@ -49,7 +52,7 @@ def _is_short(function: Any, kinds: Any, header: int) -> bool:
     )
 
 
-def _is_scalar(blocks: list[Any], kinds: Any) -> bool:
+def _is_scalar(blocks: list[Block], kinds: dict[str, Kind]) -> bool:
     """Code that makes arrays cannot be vectorised anyway, and is slow to compile many times."""
     return not any(
         isinstance(kinds[statement.target.name], types.Array)

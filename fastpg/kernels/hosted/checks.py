@@ -3,18 +3,18 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastpg.compiler.simd.elementary import floor
 from fastpg.compiler.simd.memory import address_of, is_given
-from fastpg.records import BAD_ARGUMENT, FAULTS
+from fastpg.records import BAD_ARGUMENT, FAULTS, HostSeries
 from fastpg.records.estimators import BOTH_KINDS_OF_VALUE, Estimator, Setting, Windows
 
 
 class Check(NamedTuple):
     """C reports a failure by its `fault`, and `@njit` code by its `complaint`."""
 
-    fails: Callable[[Any], Any]
+    fails: Callable[[HostSeries], int]
     fault: int
     complaint: str
 
@@ -34,20 +34,20 @@ def memory_check(row: Estimator) -> Check:
     return Check(functools.partial(_has_bad_buffers, row), BAD_ARGUMENT, FAULTS[BAD_ARGUMENT])
 
 
-def scratch_size(steps: Any, sequences: Any) -> Any:
+def scratch_size(steps: int, sequences: int) -> int:
     """FASTPG_SCRATCH in fastpg.h."""
     return (2 * steps + 1) * sequences + 1
 
 
-def _is_refused(setting: Setting, host: Any) -> Any:
+def _is_refused(setting: Setting, host: HostSeries) -> int:
     return ~setting.allows(1.0 * getattr(host, setting.name), floor)
 
 
-def _has_both_kinds_of_value(host: Any) -> Any:
+def _has_both_kinds_of_value(host: HostSeries) -> int:
     return is_given(host.next_values) & is_given(host.last_value)
 
 
-def _has_bad_buffers(row: Estimator, host: Any) -> Any:
+def _has_bad_buffers(row: Estimator, host: HostSeries) -> int:
     written = (*row.outputs, "scratch") if isinstance(row.recurrence, Windows) else row.outputs
     names = (*written, *row.arrays, *row.optional_arrays)
     sizes = dict.fromkeys(names, host.steps * host.sequences)
@@ -55,7 +55,7 @@ def _has_bad_buffers(row: Estimator, host: Any) -> Any:
     if row.per_sequence:
         sizes["out"] = host.sequences
 
-    def overlap(first: str, second: str) -> Any:
+    def overlap(first: str, second: str) -> int:
         one, other = getattr(host, first), getattr(host, second)
         return (
             is_given(other)
@@ -63,7 +63,7 @@ def _has_bad_buffers(row: Estimator, host: Any) -> Any:
             & (address_of(other) < address_of(one + sizes[first]))
         )
 
-    failures = [host.steps < 0, host.sequences < 0]
+    failures: list[int] = [host.steps < 0, host.sequences < 0]
     failures += [
         ~is_given(getattr(host, name)) & (sizes[name] > 0) for name in written + row.arrays
     ]

@@ -5,82 +5,80 @@ converter returns a `Held`, which must be passed on to the call that reads the p
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
-from numba import types
 
+from fastpg.compiler import kinds
+from fastpg.compiler.kinds import Kind
 from fastpg.compiler.simd.decorators import by_types, inline, jit
-from fastpg.compiler.simd.values import INT64, coerce, pointer_at
+from fastpg.compiler.simd.values import Pointer, pointer_at
 from fastpg.records import FAULTS
+from fastpg.runtime.arrays import Array
 
 _FAULT_BITS, _FAULT_TEXTS = tuple(FAULTS), tuple(FAULTS.values())
 _NOT_A_FLAG = 2  # what the kernels report, if they come to read it
 
 
 class Held(NamedTuple):
-    value: Any
-    owner: Any
+    """What a kernel takes, and the array that must outlive it."""
+
+    value: Pointer | float
+    owner: object
 
 
-Converter = Callable[[Any, Any, str], Held]  # of a value, the leading shape and a complaint
+Shape = tuple[int, ...]
+Converter = Callable[[object, Shape, str], Held]  # of a value, the leading shape and a complaint
 
 
 @inline
-def _pointer(address: Any, element: Any) -> Any:
-    return pointer_at(coerce(address, INT64), element)
+def _pointer(address: int | np.int64, element: type) -> Pointer:
+    return pointer_at(cast(int, address), element)
 
 
 @inline
-def null(element: Any) -> Any:
+def null(element: type) -> Pointer:
     return _pointer(0, element)
 
 
 @jit
-def data_of(array: Any, element: Any) -> Any:
+def data_of(array: Array, element: type) -> Pointer:
     return _pointer(np.int64(array.ctypes.data), element)
 
 
-def _holds(kind: Any, *elements: Any) -> bool:
-    """Whether a Numba type is one of `elements`, or an array or a sequence of them."""
-    while isinstance(kind, types.Array | types.List | types.UniTuple):
-        kind = kind.dtype
-    return isinstance(kind, elements)
-
-
 @by_types
-def real_array(value: Any, complaint: Any) -> Any:
-    def refuse(value: Any, complaint: str) -> Any:
+def real_array(value: Kind, complaint: Kind) -> Callable[..., object] | None:
+    def refuse(value: object, complaint: str) -> Array:
         if complaint:  # always, but Numba needs a result to take the type from
             raise ValueError(complaint)
         return np.empty(0)
 
-    if isinstance(value, types.Optional):
+    if kinds.may_be_none(value):
         return None  # Numba then tries the type inside
-    if not _holds(value, types.Boolean, types.Integer, types.Float):
+    if not kinds.holds_reals(value):
         return refuse
-    if isinstance(value, types.Array):
+    if kinds.is_array(value):
         return lambda value, complaint: value
     return lambda value, complaint: np.asarray(value)
 
 
 @by_types
-def _as_float(value: Any) -> Any:
+def _as_float(value: Kind) -> Callable[..., object]:
     """NaN, which no setting allows, for whatever is not one number."""
-    if isinstance(value, types.Integer | types.Float):
+    if kinds.is_number(value):
         return lambda value: np.float64(value)
-    if getattr(value, "ndim", None) == 0 and _holds(value, types.Integer, types.Float):
+    if kinds.is_boxed_number(value):
         return lambda value: np.float64(value.item())
     return lambda value: np.nan
 
 
 @jit
-def setting(value: Any, shape: Any, complaint: str) -> Held:
+def setting(value: object, shape: Shape, complaint: str) -> Held:
     return Held(_as_float(value), None)
 
 
 @jit
-def numbers(value: Any, shape: Any, complaint: str) -> Held:
+def numbers(value: object, shape: Shape, complaint: str) -> Held:
     array = real_array(value, complaint)
     if array.shape != shape:
         raise ValueError(complaint)
@@ -89,7 +87,7 @@ def numbers(value: Any, shape: Any, complaint: str) -> Held:
 
 
 @jit
-def _flags(value: Any, shape: Any, complaint: str) -> Held:
+def _flags(value: object, shape: Shape, complaint: str) -> Held:
     array = real_array(value, complaint)
     if array.shape != shape:
         raise ValueError(complaint)
@@ -100,7 +98,7 @@ def _flags(value: Any, shape: Any, complaint: str) -> Held:
 
 
 @jit
-def _per_sequence(value: Any, shape: Any, complaint: str) -> Held:
+def _per_sequence(value: object, shape: Shape, complaint: str) -> Held:
     array = real_array(value, complaint)
     if array.ndim and array.shape != shape[1:]:
         raise ValueError(complaint)
@@ -111,8 +109,9 @@ def _per_sequence(value: Any, shape: Any, complaint: str) -> Held:
 
 
 def _optional(convert: Converter, element: type) -> Converter:
-    def convert_if_given(value: Any, shape: Any, complaint: str) -> Held:
-        pointer, owner = null(element), None
+    def convert_if_given(value: object, shape: Shape, complaint: str) -> Held:
+        pointer: Pointer | float = null(element)
+        owner = None
         if value is not None:
             pointer, owner = convert(value, shape, complaint)
         return Held(pointer, owner)
@@ -126,13 +125,13 @@ optional_per_sequence = _optional(_per_sequence, np.float64)
 
 
 @jit
-def shape_of(value: Any, complaint: str) -> Any:
+def shape_of(value: object, complaint: str) -> Shape:
     """With at least a time axis, so that a lone number fails to match it."""
     return np.atleast_1d(real_array(value, complaint)).shape
 
 
 @jit
-def sequences_in(shape: Any) -> int:
+def sequences_in(shape: Shape) -> int:
     count = 1
     for axis in range(1, len(shape)):
         count *= shape[axis]

@@ -6,24 +6,23 @@ One compiled form therefore serves every choice of them.
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from fastpg.compiler.simd.decorators import inline, jit
 from fastpg.compiler.simd.lanes import minimum, where
-from fastpg.compiler.simd.values import INT64
+from fastpg.compiler.simd.values import INT64, as_int, as_value
 from fastpg.kernels.hosted.checks import argument_checks, memory_check
 from fastpg.kernels.sequences.sweeps import sweep
 from fastpg.records import ACROSS, WIDEST_CHUNK, Extent, HostSeries, Series, Task
 from fastpg.records.estimators import Estimator, Recurrence, Windows
 
-Run = Callable[[Any], int]  # from the record to the faults that were found
+Run = Callable[[HostSeries], int]  # from the record to the faults that were found
 
 
 def for_c(row: Estimator) -> Run:
     checks, run = [*argument_checks(row), memory_check(row)], unchecked(row)
 
     @inline
-    def faults(host: HostSeries) -> Any:
+    def faults(host: HostSeries) -> int:
         found = (where(check.fails(host), check.fault, 0) for check in checks)
         return functools.reduce(operator.or_, found)
 
@@ -40,7 +39,7 @@ def unchecked(row: Estimator) -> Run:
 
 
 def _single_pass(row: Estimator, recurrence: Recurrence) -> Run:
-    def series(host: Any) -> Series:
+    def series(host: HostSeries) -> Series:
         options = tuple(getattr(host, name) for name in recurrence.options)
         inputs = _inputs(row, host)._replace(options=options)
         if row.per_sequence:
@@ -53,20 +52,24 @@ def _single_pass(row: Estimator, recurrence: Recurrence) -> Run:
 def _windows(row: Estimator, windows: Windows) -> Run:
     """The scratch memory holds each sequence's count of live steps, and then the tails."""
 
-    def window(host: Any) -> Any:
+    def window(host: HostSeries) -> float:
         return minimum(1.0 * host.n, 1.0 * host.steps)
 
-    def counting(host: Any) -> Series:
+    def counting(host: HostSeries) -> Series:
         return Series(mask=host.mask, totals=host.scratch)
 
-    def shared(host: Any) -> Series:
+    def shared(host: HostSeries) -> Series:
         return _inputs(row, host)._replace(counts=host.scratch, options=(window(host),))
 
-    def writing(host: Any) -> Series:
+    def writing(host: HostSeries) -> Series:
         return shared(host)._replace(closed_up=host.scratch + host.sequences, last_value=None)
 
-    def reading(host: Any) -> Series:
-        ahead = writing(host).closed_up + window(host).to(INT64) * host.sequences
+    def reading(host: HostSeries) -> Series:
+        ahead = (
+            host.scratch
+            + host.sequences
+            + as_int(as_value(window(host)).to(INT64)) * host.sequences
+        )
         return shared(host)._replace(closed_up=ahead, outputs=(host.out,))
 
     count, tails = _pass(counting, windows.counts), _pass(writing, windows.tails)
@@ -74,17 +77,19 @@ def _windows(row: Estimator, windows: Windows) -> Run:
     return jit(lambda host: count(host) or tails(host) or heads(host))
 
 
-def _inputs(row: Estimator, host: Any) -> Series:
+def _inputs(row: Estimator, host: HostSeries) -> Series:
     names = (*row.arrays, *row.optional_arrays, *(setting.name for setting in row.settings))
     return Series(**{name: getattr(host, name) for name in names if name in Series._fields})
 
 
-def _pass(describe: Callable[[Any], Series], recurrence: Recurrence, *constants: object) -> Run:
+def _pass(
+    describe: Callable[[HostSeries], Series], recurrence: Recurrence, *constants: object
+) -> Run:
     along, across = (jit(sweep(recurrence, way, *constants, nullable=True)) for way in (1, ACROSS))
     series_of = inline(describe)
 
     @jit
-    def run(host: Any) -> int:
+    def run(host: HostSeries) -> int:
         alone = Task(number=0, total=1, worker=0, poll=0, job=0)
         extent = Extent(
             slabs=1, steps=host.steps, inner=host.sequences, chunk=WIDEST_CHUNK, bounds=None

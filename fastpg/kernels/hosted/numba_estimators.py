@@ -8,17 +8,20 @@ import collections
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
 from fastpg.compiler.simd.decorators import OPTIONS, inline, jit
 from fastpg.compiler.simd.lanes import where
+from fastpg.compiler.simd.values import Pointer
 from fastpg.kernels.hosted import checks, conversions
 from fastpg.kernels.hosted.conversions import data_of, raise_if, sequences_in
 from fastpg.kernels.hosted.estimators import unchecked
+from fastpg.records import HostSeries
 from fastpg.records.estimators import FLAG_ARRAYS, Estimator, Windows
+from fastpg.runtime.arrays import Array
 
 # Numba has no **keywords, so a function with the estimator's own parameters must be spelt out.
 _ENTRY_POINT = """
@@ -33,7 +36,7 @@ _scratch_size = inline(checks.scratch_size)
 
 
 @functools.cache
-def for_numba(row: Estimator) -> Any:
+def for_numba(row: Estimator) -> object:
     """The public function, without the parameters that only Python has, and none keyword-only."""
     converters = _converters(row)
     parameters = [
@@ -91,30 +94,34 @@ def _converters(row: Estimator) -> dict[str, tuple[conversions.Converter, str]]:
     return converters | {each.name: (conversions.setting, "") for each in row.settings}
 
 
-def _runner(row: Estimator, *names: str) -> Callable[..., Any]:
-    Host = _record(f"{row.name}_host", "steps", "sequences", "scratch", *row.outputs, *names)
+def _runner(row: Estimator, *names: str) -> Callable[..., Array]:
+    Host: Callable[..., HostSeries] = _record(
+        f"{row.name}_host", "steps", "sequences", "scratch", *row.outputs, *names
+    )
     estimate, required = unchecked(row), checks.argument_checks(row)
     complaints = ("", *(check.complaint for check in required))
     outputs, per_sequence = len(row.outputs), row.per_sequence
     needs_scratch = isinstance(row.recurrence, Windows)
 
     @inline
-    def host_of(steps: Any, sequences: Any, arguments: Any, out: Any, scratch: Any) -> Any:
+    def host_of(
+        steps: int, sequences: int, arguments: NamedTuple, out: Pointer, scratch: Pointer
+    ) -> HostSeries:
         results = {name: out + i * steps * sequences for i, name in enumerate(row.outputs)}
         return Host(
             steps=steps, sequences=sequences, scratch=scratch, **results, **arguments._asdict()
         )
 
     @inline
-    def complaint_about(host: Any) -> Any:
+    def complaint_about(host: HostSeries) -> int:
         """An index into `complaints`, which is 0 if there is none."""
-        found: Any = 0
+        found = 0
         for index, check in enumerate(required, 1):
             found = where(check.fails(host), index, found)
         return found
 
     @jit
-    def fill(host: Any, owners: Any) -> None:
+    def fill(host: HostSeries, owners: object) -> None:
         """`owners` keeps alive what `host` points to."""
         index = complaint_about(host)
         if index:
@@ -122,7 +129,7 @@ def _runner(row: Estimator, *names: str) -> Callable[..., Any]:
         raise_if(estimate(host))
 
     @jit
-    def run(shape: Any, arguments: Any, held: Any) -> Any:
+    def run(shape: conversions.Shape, arguments: NamedTuple, held: object) -> Array:
         steps, sequences, real = shape[0], sequences_in(shape), np.float64
         out = np.empty((outputs, 1 if per_sequence else steps, *shape[1:]))
         scratch = np.empty(_scratch_size(steps, sequences)) if needs_scratch else np.empty(0)
@@ -133,6 +140,6 @@ def _runner(row: Estimator, *names: str) -> Callable[..., Any]:
     return run
 
 
-def _record(name: str, *fields: str) -> Any:
+def _record(name: str, *fields: str) -> Callable[..., Any]:
     """Numba confuses records that share a name, so each estimator's have their own."""
     return collections.namedtuple(name, fields)

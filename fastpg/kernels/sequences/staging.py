@@ -1,11 +1,9 @@
 """Transposed copies, on the stack, of LANES steps of LANES sequences whose time is contiguous."""
 
-from typing import Any
-
 from fastpg.compiler.simd.decorators import inline
 from fastpg.compiler.simd.lanes import LANES, first_lanes, minimum, prefetch, store
 from fastpg.compiler.simd.memory import CACHE_LINE, stack_array
-from fastpg.compiler.simd.values import INT32, Pointer
+from fastpg.compiler.simd.values import INT32, Address, Pointer, as_address
 from fastpg.kernels.matrix import store_rows, transposed_square
 from fastpg.records import Series
 
@@ -15,24 +13,25 @@ _PER_STEP = set(Series._fields) - {"last_value", "counts", "closed_up", "totals"
 def _inputs(series: Series) -> dict[str, Pointer]:
     fields = series._asdict().items()
     return {
-        name: array for name, array in fields if name in _PER_STEP and isinstance(array, Pointer)
+        name: array for name, array in fields if name in _PER_STEP and isinstance(array, Address)
     }
 
 
 def _square_for(array: Pointer) -> Pointer:
     # Bytes are widened, since whole 32-bit lanes shuffle fastest.
-    return stack_array(LANES * LANES, INT32 if array.itemsize < 4 else array.element)
+    return stack_array(LANES * LANES, INT32 if array.itemsize < 4 else as_address(array).element)
 
 
 @inline
 def squares_for(series: Series) -> Series:
-    inputs: Any = {name: _square_for(array) for name, array in _inputs(series).items()}
-    return series._replace(outputs=tuple(map(_square_for, series.outputs)), **inputs)
+    inputs = {name: _square_for(array) for name, array in _inputs(series).items()}
+    outputs = tuple(map(_square_for, series.outputs))
+    return Series._make((series._asdict() | inputs | {"outputs": outputs}).values())
 
 
 @inline
 def fetch(
-    squares: Series, series: Series, corner: Any, stride: Any, rows: Any, count: Any, ahead: Any
+    squares: Series, series: Series, corner: int, stride: int, rows: int, count: int, ahead: int
 ) -> None:
     """Also starts fetching what lies `ahead`: the hardware cannot follow so many rows."""
     for name, array in _inputs(series).items():
@@ -47,7 +46,7 @@ def fetch(
 
 @inline
 def put_back(
-    squares: Series, series: Series, corner: Any, stride: Any, rows: Any, count: Any
+    squares: Series, series: Series, corner: int, stride: int, rows: int, count: int
 ) -> None:
     for square, out in zip(squares.outputs, series.outputs, strict=True):
         for row, lanes in enumerate(transposed_square(square, LANES, LANES, LANES, out)):

@@ -25,7 +25,7 @@ from fastpg.compiler.simd.lanes import (
     where,
 )
 from fastpg.compiler.simd.memory import is_given, share, stack_array
-from fastpg.compiler.simd.values import INT64, Pointer, coerce
+from fastpg.compiler.simd.values import INT64, Address, Pointer, as_int, as_value, coerce
 from fastpg.kernels.sequences import staging
 from fastpg.kernels.sequences.step import Step
 from fastpg.kernels.sequences.walk import Route, lanes
@@ -51,12 +51,13 @@ def _no_faults() -> Lanes:
 
 
 @inline
-def _combined(faults: Lanes) -> Any:
-    return functools.reduce(operator.or_, (lane(faults, index) for index in range(SCAN_WIDTH)))
+def _combined(faults: Lanes) -> int:
+    each = (as_value(lane(faults, index)) for index in range(SCAN_WIDTH))
+    return as_int(functools.reduce(operator.or_, each))
 
 
 @inline
-def _slab(extent: Extent, slab: Any) -> tuple[Any, Any]:
+def _slab(extent: Extent, slab: int) -> tuple[int, int]:
     if extent.bounds is not None:
         return extent.bounds[slab], extent.bounds[slab + 1]
     size = extent.steps * extent.inner
@@ -64,80 +65,84 @@ def _slab(extent: Extent, slab: Any) -> tuple[Any, Any]:
 
 
 def sweep(
-    recurrence: Recurrence, traversal: int, *constants: Any, nullable: bool = False
+    recurrence: Recurrence, traversal: int, *constants: object, nullable: bool = False
 ) -> Callable[[Task, Series, Extent], int]:
     """The kernel for a recurrence and ACROSS, TRANSPOSED or the number of interleaved sequences."""
     forward, slot_count = recurrence.forward, NAMED_SLOTS + recurrence.slots
     inner = max(traversal, 0)
     slot_size = SCAN_WIDTH + {ACROSS: WIDEST_CHUNK, TRANSPOSED: SCAN_WIDTH}.get(traversal, 0)
-    route, memory = (
-        Route(inner or SCAN_WIDTH, forward, traversal == ACROSS, slot_size, nullable),
-        slot_count * slot_size,
-    )
+    route = Route(inner or SCAN_WIDTH, forward, traversal == ACROSS, slot_size, nullable)
+    memory = slot_count * slot_size
 
     def initial(series: Series) -> list[Any]:
         named = {LAST_VALUE_SLOT: series.last_value, COUNT_SLOT: series.counts}
         return [0 if named.get(slot) is None else named[slot] for slot in range(slot_count)]
 
-    def apply(slots: Pointer, *place: Any) -> Lanes:
-        step = Step(route, slots, range(NAMED_SLOTS, slot_count), *place)
+    step_at = functools.partial(Step, route, range(NAMED_SLOTS, slot_count))
+
+    def apply(step: Step) -> Lanes:
         options = dict(zip(recurrence.options, step.series.options, strict=True))
         recurrence.visit(step, *constants, **options)
         return step.faults
 
     @inline
-    def begin(series: Series, slots: Pointer, sequence: Any, inside: Lanes) -> None:
+    def begin(series: Series, slots: Pointer, sequence: int, inside: Lanes) -> None:
         for slot, start in enumerate(initial(series)):
-            if isinstance(start, Pointer):
+            if isinstance(start, Address):
                 start = load(start + sequence, inside & is_given(start) if nullable else inside)
             store(slots + slot * slot_size, lanes(start))
 
     @inline
-    def begin_square(series: Series, slots: Pointer, sequence: Any, rows: Any) -> None:
+    def begin_square(series: Series, slots: Pointer, sequence: int, rows: int) -> None:
         for slot, start in enumerate(initial(series)):
-            if isinstance(start, Pointer):
+            if isinstance(start, Address):
                 inside = first_lanes(rows)
                 start = where(inside, load(start + sequence, inside), start[sequence + rows - 1])
             store(slots + slot * slot_size, start)
 
     @inline
     def visit(
-        series: Any, extent: Any, slots: Pointer, at: Any, inside: Lanes, faults: Lanes
-    ) -> Any:
+        series: Series, extent: Extent, slots: Pointer, at: int, inside: Lanes | None, faults: Lanes
+    ) -> Lanes:
         positions = lane_numbers(SCAN_WIDTH).to(INT64) + at
-        return apply(slots, series, extent, at, positions, inside, faults)
+        return apply(step_at(slots, series, extent, at, positions, inside, faults))
 
     @inline
     def visit_square(
-        squares: Any, extent: Any, slots: Pointer, time: Any, origin: Any, rows: Any, faults: Lanes
-    ) -> Any:
+        squares: Series,
+        extent: Extent,
+        slots: Pointer,
+        time: int,
+        origin: int,
+        rows: int,
+        faults: Lanes,
+    ) -> Lanes:
         for row in range(0, LANES, SCAN_WIDTH):
             # Lanes beyond the last sequence repeat it, so they need no mask.
             positions = minimum(lane_numbers(SCAN_WIDTH).to(INT64) + row, rows - 1) * extent.steps
             at = time * LANES + row
-            faults = apply(slots + row, squares, extent, at, origin + positions, None, faults)
+            step = step_at(slots + row, squares, extent, at, origin + positions, None, faults)
+            faults = apply(step)
         return faults
 
     @inline
-    def finish(series: Series, slots: Pointer, sequence: Any, position: Any) -> None:
+    def finish(series: Series, slots: Pointer, sequence: int, position: int) -> None:
         if series.totals is not None:
             series.totals[sequence] = slots[TOTAL_SLOT * slot_size + position]
 
     @inline
-    def finish_square(series: Series, slots: Pointer, sequence: Any, rows: Any) -> None:
+    def finish_square(series: Series, slots: Pointer, sequence: int, rows: int) -> None:
         if series.totals is not None:
             store(series.totals + sequence, load(slots + TOTAL_SLOT * slot_size), first_lanes(rows))
 
-    def across(task: Task, series: Series, extent: Extent) -> Any:
+    def across(task: Task, series: Series, extent: Extent) -> int:
         slots, faults = stack_array(memory, np.float64), _no_faults()
         chunks = (extent.inner + extent.chunk - 1) // extent.chunk
         first_unit, stop_unit = share(task, extent.slabs * chunks)
         for unit in range(first_unit, stop_unit):
             slab, first = unit // chunks, unit % chunks * extent.chunk
-            width, sequence = (
-                minimum(extent.inner - first, extent.chunk),
-                slab * extent.inner + first,
-            )
+            width = minimum(extent.inner - first, extent.chunk)
+            sequence = slab * extent.inner + first
             whole = width - width % SCAN_WIDTH
             for column in range(0, width, SCAN_WIDTH):
                 inside = first_lanes(width - column, SCAN_WIDTH)
@@ -154,7 +159,7 @@ def sweep(
                 finish(series, slots, sequence + column, column)
         return _combined(faults)
 
-    def along(task: Task, series: Series, extent: Extent) -> Any:
+    def along(task: Task, series: Series, extent: Extent) -> int:
         slots, faults = stack_array(memory, np.float64), _no_faults()
         first_slab, stop_slab = share(task, extent.slabs)
         for slab in range(first_slab, stop_slab):
@@ -179,7 +184,7 @@ def sweep(
                 finish(series, slots, slab * inner + (at - direction + position) % inner, position)
         return _combined(faults)
 
-    def transposed(task: Task, series: Series, extent: Extent) -> Any:
+    def transposed(task: Task, series: Series, extent: Extent) -> int:
         slots, faults = stack_array(memory, np.float64), _no_faults()
         squares, steps = staging.squares_for(series), extent.steps
         first_group, stop_group = share(task, (extent.slabs + LANES - 1) // LANES)

@@ -5,14 +5,16 @@ is the previous vector. Where there are few, a vector holds several steps of eac
 apart, and a recurrence over them takes log2 many shifts, because affine maps compose.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastpg.compiler.simd.lanes import Lanes, load, multiply_add, store, where
-from fastpg.compiler.simd.values import BOOL, FLOAT64, Pointer, coerce, shuffle
+from fastpg.compiler.simd.values import BOOL, FLOAT64, Operand, Pointer, coerce, shuffle
 from fastpg.records import SCAN_WIDTH
 
 
 class Route(NamedTuple):
+    """How a sweep moves through memory. It is fixed when the kernel is compiled."""
+
     stride: int  # at most SCAN_WIDTH, which also stands for any larger one
     forward: bool
     prefetching: bool
@@ -20,15 +22,19 @@ class Route(NamedTuple):
     nullable: bool  # whether an optional array may turn out, at run time, to be a null pointer
 
 
-def lanes(number: Any) -> Lanes:
+def lanes(number: Operand) -> Lanes:
+    """As a float64 vector, in which all of the estimators' arithmetic is done."""
     return coerce(number, FLOAT64, SCAN_WIDTH)
 
 
 def nowhere() -> Lanes:
+    """False in every lane."""
     return coerce(0, BOOL, SCAN_WIDTH)
 
 
-def scaled(factor: Lanes, value: Lanes, addend: Lanes = 0.0, through: Lanes = True) -> Lanes:
+def scaled(
+    factor: Lanes, value: Operand, addend: Operand = 0.0, through: Lanes | bool = True
+) -> Lanes:
     """factor * value + addend. Unless `through`, or with a factor of 0, even a NaN is hidden."""
     return where((factor != 0) & through, multiply_add(factor, value, addend), addend)
 
@@ -39,11 +45,11 @@ class Walk:
     Steps that are not `live` are passed over, as if they were not there.
     """
 
-    def __init__(self, route: Route, slots: Pointer, free: range, live: Lanes) -> None:
+    def __init__(self, route: Route, slots: Pointer, free: range, live: Lanes | None) -> None:
         self._route, self._slots, self._free, self.live = route, slots, iter(free), live
         self._distances = [d for d in (1, 2, 4) if d * route.stride < SCAN_WIDTH]
 
-    def carried(self, value: Lanes, slot: int | None = None) -> Lanes:
+    def carried(self, value: Operand, slot: int | None = None) -> Lanes:
         """`value` as it was at the step that was visited before this one."""
         memory, carry = self._slot(slot)
         value = lanes(value)
@@ -56,7 +62,7 @@ class Walk:
         store(memory, value)
         return self._shift(value, 1, carry)
 
-    def accumulate(self, term: Lanes, factor: Lanes, through: Lanes = True) -> Lanes:
+    def accumulate(self, term: Operand, factor: Operand, through: Lanes | bool = True) -> Lanes:
         """x = `scaled(factor, x at the step visited before, term, through)`."""
         memory, carry = self._slot(None)
         term, factor = lanes(term), lanes(factor)
@@ -75,7 +81,7 @@ class Walk:
         store(memory, total)
         return total
 
-    def running_sum(self, term: Lanes, slot: int | None = None) -> Lanes:
+    def running_sum(self, term: Operand, slot: int | None = None) -> Lanes:
         """The sum so far, over live and other steps alike."""
         memory, carry = self._slot(slot)
         term = lanes(term)

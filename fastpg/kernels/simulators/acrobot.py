@@ -4,18 +4,21 @@ The state is the two joint angles and their rates.
 """
 
 import math
-from typing import Any
+from collections.abc import Sequence
+
+import numpy as np
 
 from fastpg.compiler.simd.decorators import inline
 from fastpg.compiler.simd.elementary import sin_cos
 from fastpg.compiler.simd.lanes import clip
 from fastpg.kernels.simulators.pendulum import wrapped
+from fastpg.runtime.arrays import Array
 
 GRAVITY = 9.8
 
 
 @inline
-def _rates(state: Any, torque: Any) -> Any:
+def _rates(state: Sequence[float], torque: float) -> tuple[float, ...]:
     shoulder, elbow, shoulder_spin, elbow_spin = state
     (shoulder_sine, shoulder_cosine), (sine, cosine) = sin_cos(shoulder), sin_cos(elbow)
     inertia, coupling = 3.5 + cosine, 1.25 + 0.5 * cosine
@@ -34,7 +37,7 @@ def _rates(state: Any, torque: Any) -> Any:
 
 
 @inline
-def _runge_kutta(start: Any, torque: Any, dt: Any) -> Any:
+def _runge_kutta(start: Sequence[float], torque: float, dt: float) -> tuple[float, ...]:
     slopes = [_rates(start, torque)]
     for span in (dt / 2, dt / 2, dt):
         slopes.append(
@@ -45,12 +48,12 @@ def _runge_kutta(start: Any, torque: Any, dt: Any) -> Any:
     )
 
 
-def reset(state: Any, params: Any, rng: Any) -> None:
+def reset(state: Array, params: Array, rng: np.random.Generator) -> None:
     for index in range(4):
         state[index] = rng.uniform(-0.1, 0.1)
 
 
-def step(state: Any, action: int, params: Any, rng: Any) -> tuple[float, bool]:
+def step(state: Array, action: int, params: Array, rng: np.random.Generator) -> tuple[float, bool]:
     moved = _runge_kutta((state[0], state[1], state[2], state[3]), action - 1.0, params[0])
     state[0], state[1] = wrapped(moved[0]), wrapped(moved[1])
     state[2] = clip(moved[2], -4 * math.pi, 4 * math.pi)
@@ -59,7 +62,7 @@ def step(state: Any, action: int, params: Any, rng: Any) -> tuple[float, bool]:
     return 0.0 if raised else -1.0, raised
 
 
-def observe(state: Any, params: Any, out: Any) -> None:
+def observe(state: Array, params: Array, out: Array) -> None:
     out[1], out[0] = sin_cos(state[0])
     out[3], out[2] = sin_cos(state[1])
     out[4], out[5] = state[2], state[3]

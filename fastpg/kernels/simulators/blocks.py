@@ -1,12 +1,13 @@
 """Wraps functions of one instance as the block functions of fastpg.h.
 
+An instance is one running copy of a simulator, and a block is many of them, a row each.
 Each instance is copied to the stack and back. With the sizes known and nothing aliased, LLVM
 keeps it in registers and steps several instances at once with SIMD.
 """
 
 import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import carray
@@ -14,7 +15,7 @@ from numba import carray
 from fastpg.compiler.simd.decorators import inline, jit
 from fastpg.compiler.simd.lanes import minimum
 from fastpg.compiler.simd.memory import stack_array
-from fastpg.compiler.simd.values import BYTE, FLOAT64, INT64, Pointer, intrinsic
+from fastpg.compiler.simd.values import BYTE, FLOAT64, INT64, Pointer, as_float, as_value, intrinsic
 from fastpg.compiler.strict.faults import attempt
 from fastpg.compiler.strict.results import nothing, outcome, read_only
 from fastpg.kernels.simulators.generator import Generator
@@ -22,31 +23,48 @@ from fastpg.kernels.simulators.one_hot import OneHot
 from fastpg.records import LARGEST_UNROLLED, Block, Sizes
 
 
-def _row_operations(size: int) -> tuple[Any, Any]:
+class _Instance(NamedTuple):
+    """The stack memory in which one instance is reset or stepped."""
+
+    state: Pointer[float]
+    params: Pointer[float]
+    seen: Pointer[float]  # what `observe` writes
+    action: Pointer
+    allowed: Pointer[int]  # what `action_mask` writes
+    stream: Pointer[int]
+    reward: Pointer[float]
+    terminated: Pointer[int]
+
+
+def _row_operations(
+    size: int,
+) -> tuple[Callable[[Pointer, Pointer], None], Callable[[Pointer, float], None]]:
     """Functions that copy and fill a row of this size."""
 
-    def transfer(target: Pointer, source: Pointer) -> None:
+    def transfer(target: Pointer[float], source: Pointer[float]) -> None:
         # Unrolled where possible: LLVM makes a memcpy of the loop, and that does not vectorise.
         for index in range(size):
             target[index] = source[index]
 
-    def fill(target: Pointer, value: Any) -> None:
+    def fill(target: Pointer[float], value: float) -> None:
         for index in range(size):
             target[index] = value
 
-    decorate: Any = inline if size <= LARGEST_UNROLLED else jit
-    return decorate(transfer), decorate(fill)
+    if size <= LARGEST_UNROLLED:
+        return inline(transfer), inline(fill)
+    return jit(transfer), jit(fill)
 
 
 @inline
-def _leave_fault(state: Pointer, fault: Any) -> None:
-    # Were the old word unused here, LLVM would load it apart from the rest, with slow gathers.
-    state[0] = intrinsic("copysign", fault.reinterpreted(FLOAT64), state[0])
+def _leave_fault(state: Pointer[float], fault: int) -> None:
+    # The fault's sign is ignored, and is taken from the word that it replaces. If that word went
+    # unused, LLVM would load it apart from the rest of the state, with slow gathers.
+    state[0] = as_float(intrinsic("copysign", as_value(fault).reinterpreted(FLOAT64), state[0]))
 
 
 def block_function(
     sizes: Sizes,
-    transition: Callable[..., Any],
+    transition: Callable[..., object],
     is_step: bool,
     observe: Any = None,
     action_mask: Any = None,
@@ -56,36 +74,46 @@ def block_function(
 
     An instance that raises is left with its fault in the first word of its state.
     """
-    state_size, param_count, observation_size, action_size, mask_size = sizes
+    state_size, param_count, observation_size = sizes.state, sizes.params, sizes.observation
+    action_size, mask_size = sizes.action, sizes.mask
     has_observe, local_params = observe is not None, param_count <= LARGEST_UNROLLED
     action_words = max(action_size, 1)
     seen_size = one_hot.size if one_hot else observation_size
-    (copy_state, fill_state), (copy_params, _), (copy_seen, _) = map(_row_operations, sizes[:3])
-    (copy_action, _), (copy_mask, fill_mask) = map(_row_operations, (action_words, mask_size))
+    copy_state, fill_state = _row_operations(state_size)
+    copy_params, _ = _row_operations(param_count)
+    copy_action, _ = _row_operations(action_words)
+    copy_mask, fill_mask = _row_operations(mask_size)
+    copy_seen, _ = _row_operations(observation_size)
     _, fill_seen = _row_operations(seen_size)
     is_encoded = one_hot is not None
     encode = one_hot.encoder() if one_hot else copy_seen
 
     @inline
-    def local_memory(block: Block) -> tuple[Pointer, ...]:
-        action = FLOAT64 if block.actions[0].is_real else INT64
-        elements = (FLOAT64, FLOAT64, FLOAT64, action, BYTE, INT64, FLOAT64, BYTE)
-        counts = (state_size, param_count * local_params, seen_size, *sizes[3:], 1, 1, 1)
-        memory = tuple(map(stack_array, counts, elements))
+    def local_memory(block: Block) -> _Instance:
+        memory = _Instance(
+            state=stack_array(state_size, FLOAT64),
+            params=stack_array(param_count * local_params, FLOAT64),
+            seen=stack_array(seen_size, FLOAT64),
+            action=stack_array(action_size, FLOAT64 if block.actions[0].is_real else INT64),
+            allowed=stack_array(mask_size, BYTE),
+            stream=stack_array(1, INT64),
+            reward=stack_array(1, FLOAT64),
+            terminated=stack_array(1, BYTE),
+        )
         if local_params:
-            copy_params(memory[1], block.context)
+            copy_params(memory.params, block.context)
         return memory
 
-    def advance(block: Block, row: int, memory: Any) -> None:
-        state, constants, seen, action, allowed, stream, reward, terminated = memory
-        params = read_only(carray(constants if local_params else block.context, param_count))
-        vector, rng = carray(state, state_size), Generator(stream)
+    def advance(block: Block, row: int, memory: _Instance) -> None:
+        state, seen, action = memory.state, memory.seen, memory.action
+        params = read_only(carray(memory.params if local_params else block.context, param_count))
+        vector, rng = carray(state, state_size), Generator(memory.stream)
         if is_step:
             if action_size:
                 result = transition(vector, carray(action, action_size), params, rng)
             else:
                 result = transition(vector, action[0], params, rng)
-            reward[0], terminated[0] = outcome(result)
+            memory.reward[0], memory.terminated[0] = outcome(result)
         else:
             nothing(transition(vector, params, rng))
         if has_observe:
@@ -93,25 +121,26 @@ def block_function(
         if is_encoded:
             encode(block.observations + row * observation_size, seen if has_observe else state)
         if mask_size:
-            nothing(action_mask(vector, params, carray(allowed, mask_size).view(np.bool_)))
+            allowed = carray(memory.allowed, mask_size).view(np.bool_)
+            nothing(action_mask(vector, params, allowed))
 
     advance = jit(advance, forceinline=True)
 
     def run(block: Block) -> int:
         memory, completed = local_memory(block), block.size
-        state, _, seen, action, allowed, stream, reward, terminated = memory
+        state, seen, stream = memory.state, memory.seen, memory.stream
         # A failed row is stored like any other, and the loop goes on: that keeps it vectorised.
         for row in range(block.size):
             stream[0] = start = block.streams[row]
             if is_step:
                 copy_state(state, block.states + row * state_size)
-                copy_action(action, block.actions + row * action_words)
-                reward[0] = terminated[0] = 0
+                copy_action(memory.action, block.actions + row * action_words)
+                memory.reward[0] = memory.terminated[0] = 0
             else:
                 fill_state(state, 0)
             if has_observe:
                 fill_seen(seen, 0)
-            fill_mask(allowed, 1)
+            fill_mask(memory.allowed, 1)
 
             fault = attempt(advance, (block, row, memory))
             if fault:
@@ -119,13 +148,13 @@ def block_function(
             completed = minimum(completed, row if fault else block.size)
 
             if is_step:
-                block.rewards[row], block.terminated[row] = reward[0], terminated[0]
+                block.rewards[row], block.terminated[row] = memory.reward[0], memory.terminated[0]
             if stream[0] != start:  # so that a step that draws nothing never touches the streams
                 block.streams[row] = stream[0]
             if not is_encoded:
                 observation = block.observations + row * observation_size
                 copy_seen(observation, seen if has_observe else state)
-            copy_mask(block.masks + row * mask_size, allowed)
+            copy_mask(block.masks + row * mask_size, memory.allowed)
             copy_state(block.states + row * state_size, state)
         return completed
 

@@ -1,16 +1,17 @@
 """CartPole-v1. The state is position, velocity, angle and angular velocity."""
 
-from typing import Any
+import numpy as np
 
 from fastpg.compiler.simd.elementary import sin_cos
+from fastpg.runtime.arrays import Array
 
 
-def reset(state: Any, params: Any, rng: Any) -> None:
+def reset(state: Array, params: Array, rng: np.random.Generator) -> None:
     for index in range(4):
         state[index] = rng.uniform(-0.05, 0.05)
 
 
-def step(state: Any, action: int, params: Any, rng: Any) -> tuple[float, bool]:
+def step(state: Array, action: int, params: Array, rng: np.random.Generator) -> tuple[float, bool]:
     gravity, cart_mass, pole_mass, half_length = params[0], params[1], params[2], params[3]
     push, dt, position_limit, angle_limit = params[4], params[5], params[6], params[7]
     position, velocity, angle, spin = state[0], state[1], state[2], state[3]

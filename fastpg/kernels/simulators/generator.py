@@ -3,40 +3,40 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import overload_method
 
-from fastpg.compiler.simd.decorators import OPTIONS, by_types, inline, jit
+from fastpg.compiler.kinds import is_none
+from fastpg.compiler.simd.decorators import by_types, inline, jit
 from fastpg.compiler.simd.elementary import log
-from fastpg.compiler.simd.values import Pointer
+from fastpg.compiler.strict.generator import Generator, generator_method
 from fastpg.kernels.streams import box_muller, draw, uniform64
+from fastpg.runtime.arrays import Array
 
+__all__ = ["Generator"]  # importing it from here is what gives it its methods
 
-class Generator(NamedTuple):
-    stream: Pointer
+Size = int | tuple[int, ...] | None
+Draws = float | Array  # one number if the size is None
 
 
 @inline
-def _random(rng: Any) -> Any:
+def _random(rng: Generator) -> float:
     rng.stream[0], bits = draw(rng.stream[0])
     return uniform64(bits)
 
 
 @inline
-def _uniform(rng: Any, low: Any, high: Any) -> Any:
+def _uniform(rng: Generator, low: float, high: float) -> float:
     return low + (high - low) * _random(rng)
 
 
 @inline
-def _normal(rng: Any, loc: Any, scale: Any) -> Any:
+def _normal(rng: Generator, loc: float, scale: float) -> float:
     return loc + scale * box_muller(1 - _random(rng), _random(rng))
 
 
 @inline
-def _exponential(rng: Any, scale: Any, _: Any) -> Any:
+def _exponential(rng: Generator, scale: float, _: float) -> float:
     return -log(1 - _random(rng)) * scale
 
 
@@ -47,21 +47,21 @@ def _is_negative(number: float) -> bool:
 
 
 @functools.partial(jit, forceinline=True)
-def _whole(bound: float) -> Any:
+def _whole(bound: float) -> np.int64:
     if not -(2.0**63) <= bound <= 2.0**63:
         raise ValueError("integers needs bounds that fit in 64 bits")
     return np.int64(bound)
 
 
 @jit
-def _integer(rng: Any, low: int, high: int) -> Any:
+def _integer(rng: Generator, low: int, high: int) -> np.int64:
     if not (low < high and 0 < high - low <= 2**40):  # the difference can wrap around
         raise ValueError("integers needs low < high, at most 2**40 apart")
     return low + np.int64(_random(rng) * (high - low))
 
 
 @jit
-def _poisson(rng: Any, lam: float, _: Any) -> Any:
+def _poisson(rng: Generator, lam: float, _: float) -> int | np.int64:
     if not 0 <= lam < 1e15:
         raise ValueError("lam must be finite and not negative")
     if lam < 10:  # count unit-rate arrivals
@@ -82,7 +82,7 @@ def _poisson(rng: Any, lam: float, _: Any) -> Any:
 
 
 @jit
-def _gamma(rng: Any, shape: float, scale: float) -> Any:
+def _gamma(rng: Generator, shape: float, scale: float) -> float:
     """By Marsaglia and Tsang's method (2000)."""
     if _is_negative(shape) or _is_negative(scale) or not shape < math.inf:
         raise ValueError("shape must be finite, and neither it nor scale negative")
@@ -95,17 +95,19 @@ def _gamma(rng: Any, shape: float, scale: float) -> Any:
             return d * v * boost * scale
 
 
-def _one_or_many(sampler: Any, dtype: Any = np.float64) -> Any:
-    def one(rng: Any, first: Any, second: Any, size: Any) -> Any:
+def _one_or_many(sampler: Callable[..., object], dtype: type = np.float64) -> Callable[..., Draws]:
+    """`sampler(rng, first, second)`, with a `size` that is None for one number, as in NumPy."""
+
+    def one(rng: Generator, first: float, second: float, size: Size) -> object:
         return sampler(rng, first, second)
 
-    def many(rng: Any, first: Any, second: Any, size: Any) -> Any:
-        out = np.empty(size, dtype)
+    def many(rng: Generator, first: float, second: float, size: int) -> object:
+        out: Array = np.empty(size, dtype)
         for index in range(out.size):
             out.flat[index] = sampler(rng, first, second)
         return out
 
-    return by_types(lambda *kinds: one if isinstance(kinds[-1], types.NoneType) else many)
+    return by_types(lambda *kinds: one if is_none(kinds[-1]) else many)
 
 
 _uniforms, _normals, _exponentials, _gammas = map(
@@ -114,22 +116,13 @@ _uniforms, _normals, _exponentials, _gammas = map(
 _integers, _poissons = _one_or_many(_integer, np.int64), _one_or_many(_poisson, np.int64)
 
 
-def _method(function: Callable[..., Any]) -> None:
-    @functools.wraps(function)
-    def choose(rng: Any, *arguments: Any, **keywords: Any) -> Any:
-        return function if rng.instance_class is Generator else None
-
-    options = OPTIONS | {"forceinline": True}
-    overload_method(types.BaseNamedTuple, function.__name__, jit_options=options)(choose)
-
-
-@_method
-def random(rng: Any, size: Any = None) -> Any:
+@generator_method
+def random(rng: Generator, size: Size = None) -> Draws:
     return _uniforms(rng, 0.0, 1.0, size)
 
 
-@_method
-def uniform(rng: Any, low: float = 0.0, high: float = 1.0, size: Any = None) -> Any:
+@generator_method
+def uniform(rng: Generator, low: float = 0.0, high: float = 1.0, size: Size = None) -> Draws:
     if not math.isfinite(high - low):
         raise OverflowError("uniform needs a finite range")
     if high < low:
@@ -137,37 +130,39 @@ def uniform(rng: Any, low: float = 0.0, high: float = 1.0, size: Any = None) -> 
     return _uniforms(rng, low, high, size)
 
 
-@_method
-def integers(rng: Any, low: int, high: Any = None, size: Any = None, endpoint: bool = False) -> Any:
+@generator_method
+def integers(
+    rng: Generator, low: int, high: int | None = None, size: Size = None, endpoint: bool = False
+) -> Draws:
     if high is None:
         return _integers(rng, 0, _whole(low) + endpoint, size)
     return _integers(rng, _whole(low), _whole(high) + endpoint, size)
 
 
-@_method
-def standard_normal(rng: Any, size: Any = None) -> Any:
+@generator_method
+def standard_normal(rng: Generator, size: Size = None) -> Draws:
     return _normals(rng, 0.0, 1.0, size)
 
 
-@_method
-def normal(rng: Any, loc: float = 0.0, scale: float = 1.0, size: Any = None) -> Any:
+@generator_method
+def normal(rng: Generator, loc: float = 0.0, scale: float = 1.0, size: Size = None) -> Draws:
     if _is_negative(scale):
         raise ValueError("scale must not be negative")
     return _normals(rng, loc, scale, size)
 
 
-@_method
-def exponential(rng: Any, scale: float = 1.0, size: Any = None) -> Any:
+@generator_method
+def exponential(rng: Generator, scale: float = 1.0, size: Size = None) -> Draws:
     if _is_negative(scale):
         raise ValueError("scale must not be negative")
     return _exponentials(rng, scale, 0.0, size)
 
 
-@_method
-def poisson(rng: Any, lam: float = 1.0, size: Any = None) -> Any:
+@generator_method
+def poisson(rng: Generator, lam: float = 1.0, size: Size = None) -> Draws:
     return _poissons(rng, lam, 0.0, size)
 
 
-@_method
-def gamma(rng: Any, shape: float, scale: float = 1.0, size: Any = None) -> Any:
+@generator_method
+def gamma(rng: Generator, shape: float, scale: float = 1.0, size: Size = None) -> Draws:
     return _gammas(rng, shape, scale, size)

@@ -4,23 +4,22 @@ The parameters are the horizon, the initial and the process s.d., the shift of t
 then A, B, Q, R and P, row-major.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastpg.compiler.simd.decorators import jit
 from fastpg.compiler.simd.memory import stack_array
 from fastpg.records import MAX_LQR_SIZE
+from fastpg.runtime.arrays import Array
 
 
-def _row_times(params: Any, matrix: int, row: int, vector: Any, size: int) -> float:
+def _row_times(params: Array, matrix: int, row: int, vector: Array, size: int) -> float:
     total = 0.0
     for column in range(size):
         total += params[np.uint64(matrix + row * size + column)] * vector[column]
     return total
 
 
-def _quadratic(params: Any, matrix: int, vector: Any, size: int) -> float:
+def _quadratic(params: Array, matrix: int, vector: Array, size: int) -> float:
     total = 0.0
     for row in range(size):
         total += vector[row] * row_times(params, matrix, row, vector, size)
@@ -30,12 +29,14 @@ def _quadratic(params: Any, matrix: int, vector: Any, size: int) -> float:
 row_times, quadratic = jit(_row_times, forceinline=True), jit(_quadratic, forceinline=True)
 
 
-def reset(state: Any, params: Any, rng: Any) -> None:
+def reset(state: Array, params: Array, rng: np.random.Generator) -> None:
     for index in range(state.size - 1):
         state[index] = 0.0 + params[1] * rng.standard_normal()  # never -0.0
 
 
-def step(state: Any, action: Any, params: Any, rng: Any) -> tuple[float, bool]:
+def step(
+    state: Array, action: Array, params: Array, rng: np.random.Generator
+) -> tuple[float, bool]:
     n, m = state.size - 1, action.size
     a = 4
     b = a + n * n

@@ -34,12 +34,12 @@ class OneHot:
         self._complaint = f"the observation is not in {space}; write one number per choice"
         self.size = len(self._choices)
 
-    def encoder(self) -> Callable[[Pointer, Pointer], None]:
+    def encoder(self) -> Callable[[Pointer[float], Pointer[float]], None]:
         starts = np.array([choices.start for choices in self._choices])
         counts = np.array([len(choices) for choices in self._choices])
         size, complaint = self.size, self._complaint
 
-        def encode(row: Pointer, numbers: Pointer) -> None:
+        def encode(row: Pointer[float], numbers: Pointer[float]) -> None:
             column = 0
             for index in range(size):
                 if not counts[index]:

@@ -1,28 +1,32 @@
 """Pendulum-v1. The state is the angle from upright and its rate."""
 
 import math
-from typing import Any
+
+import numpy as np
 
 from fastpg.compiler.simd.decorators import inline
 from fastpg.compiler.simd.elementary import floor, sin_cos
 from fastpg.compiler.simd.lanes import clip
+from fastpg.runtime.arrays import Array
 
 MAX_SPEED = 8.0
 MAX_TORQUE = 2.0
 
 
 @inline
-def wrapped(angle: Any) -> Any:
+def wrapped(angle: float) -> float:
     """The same direction, in [-pi, pi)."""
     return angle - math.tau * floor(angle * (1 / math.tau) + 0.5)
 
 
-def reset(state: Any, params: Any, rng: Any) -> None:
+def reset(state: Array, params: Array, rng: np.random.Generator) -> None:
     state[0] = rng.uniform(-math.pi, math.pi)
     state[1] = rng.uniform(-1.0, 1.0)
 
 
-def step(state: Any, action: Any, params: Any, rng: Any) -> tuple[float, bool]:
+def step(
+    state: Array, action: Array, params: Array, rng: np.random.Generator
+) -> tuple[float, bool]:
     gravity, mass, length, dt = params[0], params[1], params[2], params[3]
     angle, spin, torque = state[0], state[1], clip(action[0], -MAX_TORQUE, MAX_TORQUE)
     tilt = wrapped(angle)
@@ -34,6 +38,6 @@ def step(state: Any, action: Any, params: Any, rng: Any) -> tuple[float, bool]:
     return -cost, False
 
 
-def observe(state: Any, params: Any, out: Any) -> None:
+def observe(state: Array, params: Array, out: Array) -> None:
     out[1], out[0] = sin_cos(state[0])
     out[2] = state[1]

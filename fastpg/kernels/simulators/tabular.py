@@ -5,15 +5,14 @@ distribution, and for each state and action four rows with one entry per outcome
 probability, the next state, the reward and whether the episode terminates.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastpg.compiler.simd.decorators import jit
+from fastpg.runtime.arrays import Array
 
 
 @jit
-def _pick(params: Any, start: Any, count: Any, draw: float) -> int:
+def _pick(params: Array, start: int, count: int, draw: float) -> int:
     """The first of `count` cumulative probabilities that exceeds the draw."""
     low, high = 0, count - 1
     while low < high:
@@ -25,13 +24,13 @@ def _pick(params: Any, start: Any, count: Any, draw: float) -> int:
     return low
 
 
-def reset(state: Any, params: Any, rng: Any) -> None:
-    state[0] = _pick(params, 3, np.int64(params[0]), rng.random())
+def reset(state: Array, params: Array, rng: np.random.Generator) -> None:
+    state[0] = _pick(params, 3, int(params[0]), rng.random())
 
 
-def step(state: Any, action: int, params: Any, rng: Any) -> tuple[float, bool]:
-    states, actions, outcomes = np.int64(params[0]), np.int64(params[1]), np.int64(params[2])
-    rows = 3 + states + 4 * outcomes * (np.int64(state[0]) * actions + action)
+def step(state: Array, action: int, params: Array, rng: np.random.Generator) -> tuple[float, bool]:
+    states, actions, outcomes = int(params[0]), int(params[1]), int(params[2])
+    rows = 3 + states + 4 * outcomes * (int(state[0]) * actions + action)
     entry = rows + _pick(params, rows, outcomes, rng.random())
     state[0] = params[entry + outcomes]
     return params[entry + 2 * outcomes], params[entry + 3 * outcomes] != 0

@@ -1,0 +1,45 @@
+"""Questions about a kind: the type that Numba has inferred for a value.
+
+A `by_types` function is given kinds. It asks about them here, and so needs none of Numba's classes.
+"""
+
+from typing import TypeAlias
+
+from numba import types
+
+Kind: TypeAlias = types.Type
+
+
+def is_none(kind: Kind) -> bool:
+    return isinstance(kind, types.NoneType)
+
+
+def may_be_none(kind: Kind) -> bool:
+    """Whether only run time will tell if the value is None."""
+    return isinstance(kind, types.Optional)
+
+
+def is_array(kind: Kind) -> bool:
+    return isinstance(kind, types.Array)
+
+
+def is_number(kind: Kind) -> bool:
+    """An integer or a float. Booleans are neither."""
+    return isinstance(kind, types.Integer | types.Float)
+
+
+def is_boxed_number(kind: Kind) -> bool:
+    """An array with no axes, of an integer or a float."""
+    return is_array(kind) and kind.ndim == 0 and is_number(kind.dtype)
+
+
+def holds_reals(kind: Kind) -> bool:
+    """A number or a boolean, or an array, list or tuple of them."""
+    while isinstance(kind, types.Array | types.List | types.UniTuple):
+        kind = kind.dtype
+    return is_number(kind) or isinstance(kind, types.Boolean)
+
+
+def record_class(kind: Kind) -> type | None:
+    """The class of a named tuple, and None for anything else."""
+    return kind.instance_class if isinstance(kind, types.BaseNamedTuple) else None
