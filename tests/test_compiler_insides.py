@@ -222,6 +222,41 @@ def test_guards_raise():
         compiled(4, 1)
 
 
+def test_a_flag_follows_every_version_of_a_variable():
+    def versioned(x):
+        if x[1]:
+            y = x[0]
+        y = y + 1
+        y = y * 2
+        return y
+
+    compiled = strictly(versioned)
+    assert compiled(2, 1) == 6
+    with pytest.raises(UnboundLocalError, match="'y'") as caught:
+        compiled(2, 0)
+    assert caught.value.__notes__ == ["y = y + 1"]
+
+
+def test_an_inner_functions_unassigned_variable_is_refused():
+    def outer(x):
+        def positive(number):
+            if number > 0:
+                kept = number
+            return kept
+
+        return positive(x[0])
+
+    with pytest.raises(TypeError, match=r"cannot compile outer\(\) at"):
+        strictly(outer)
+
+
+def test_wrapping_is_traced_through_statements():
+    compiled = strictly(lambda x: np.uint8(x[0]) * 2**62 * 4 + int(np.uint8(x[1])) * 2**62)
+    assert compiled(1, 1) == 2**62
+    with pytest.raises(OverflowError):
+        compiled(1, 2)
+
+
 def test_a_refusal_names_the_line():
     def mistaken(x):
         return x.no_such_thing

@@ -1,6 +1,7 @@
 """A user's function means what it means in Python, or is refused with its line."""
 
 import inspect
+import itertools
 import math
 import re
 import types
@@ -161,6 +162,150 @@ def test_a_negative_power_of_an_integer_is_not_zero():
         reward(env, -1, 0)
 
 
+EDGES = [0, 1, 2, 3, 39, 40, 62, 63, 64, 65, 2**21, 2**32, 3037000499, 3037000500, 2**62, 2**63 - 1]
+EDGES = np.array([*EDGES, *(-edge for edge in EDGES[1:]), -(2**63)])
+
+
+@register_jitable
+def calculate(case, a, b):
+    if case == 0:
+        return a + b
+    if case == 1:
+        return a - b
+    if case == 2:
+        a *= b
+        return a
+    if case == 3:
+        return a // b
+    if case == 4:
+        return -a if b else abs(a)
+    if case == 5:
+        return a**3
+    return a**b if case == 6 else a << b
+
+
+def test_integers_are_exact_or_overflow():
+    def step(state, action, params, rng):
+        result = calculate(params[0], EDGES[int(params[1])], EDGES[int(params[2])])
+        state[0], state[1] = result >> 32, result & 0xFFFFFFFF
+        return 0.0, False
+
+    env, edges = make(step, params=[0, 0, 0]), list(enumerate(EDGES.tolist()))
+    for case, (i, a), (j, b) in itertools.product(range(8), edges, edges):
+        if (case == 3 and b == 0) or (case == 6 and b < 0) or (case == 7 and not 0 <= b <= 65):
+            continue
+        if case == 7 and a == 0 and b > 63:
+            continue
+        expected = calculate(case, a, min(b, 100 + b % 2) if case == 6 else b)
+        if -(2**63) <= expected < 2**63:
+            reward(env, case, i, j)
+            assert tuple(env.state.ravel()[:2]) == divmod(expected, 2**32), (case, a, b)
+        else:
+            with pytest.raises(fastpg.SimulatorError, match=r"calculate\(\) .* raised Overflow"):
+                reward(env, case, i, j)
+
+
+@numba.njit
+def applied(function, x):
+    return function(x)
+
+
+def test_an_overflow_names_its_line():
+    def step(state, action, params, rng):
+        case, x = params[0], int(params[1])
+        if case == 0:
+            return (6364136223846793005 * x + 1) % 1000, False
+        if case == 1:
+            return x * 0x9E3779B97F4A7C15 % 1000, False
+        return applied(lambda n: 2**n, x), False
+
+    env = make(step)
+    assert [reward(env, 0, 1), reward(env, 2, 62)] == [6, 2**62]
+    for case, text in enumerate(["636", "0x9E", "lambda"]):
+        line = place_of(step, text).removeprefix("step")
+        with pytest.raises(fastpg.SimulatorError, match=line + " raised OverflowError"):
+            reward(env, case, 63)
+
+
+@numba.njit
+def congruential(x):
+    return 6364136223846793005 * x + 1442695040888963407
+
+
+def pasted(x):
+    raise NotImplementedError
+
+
+@overload(pasted, inline="always")
+def pasted_in_numba(x):
+    return lambda x: 6364136223846793005 * x + 1442695040888963407
+
+
+def test_jitted_functions_and_numpys_other_integers_wrap():
+    def step(state, action, params, rng):
+        case, x = params[0], int(params[1])
+        if case == 0:
+            return congruential(x) & 0xFFFF, False
+        if case == 1:
+            mixed = np.uint64(x) * 6364136223846793005 + 1442695040888963407
+            return mixed * 6364136223846793005 & 0xFFFF, False
+        if case == 3:
+            return pasted(x) & 0xFFFF, False
+        narrow = np.int32(x)
+        for _ in range(5):
+            narrow = narrow * 1103515245 + 12345
+        return narrow & 0xFFFF, False
+
+    env = make(step)
+    assert reward(env, 0, 99) == reward(env, 3, 99) == congruential.py_func(99) & 0xFFFF
+    for case in (1, 2):
+        assert_like_python(env, step, case, 99)
+
+
+def test_an_unassigned_variable_raises_only_when_it_is_read():
+    def step(state, action, params, rng):
+        case, x = params
+        if x > 0:
+            bonus, row = 3 * x, state[1:]
+        for index in range(int(x)):
+            state[0] += index
+        if case == 0:
+            return bonus, False
+        if case == 1:
+            return index, False
+        if case == 2:
+            return row[0], False
+        if case == 3:
+            bonus += 1
+        if case == 4:
+            try:
+                return bonus, False
+            except Exception:
+                return -5, False
+        return bonus if x > 0 else -1, False
+
+    env = make(step)
+    for case, x in itertools.product(range(6), (2, 0, 0.5)):
+        assert_like_python(env, step, case, x)
+
+
+def test_inner_functions_share_the_outer_ones_variables():
+    def step(state, action, params, rng):
+        if params[0]:
+            bonus = 2.0
+
+        def with_bonus(x):
+            return x + bonus
+
+        squares = [index * index for index in range(3)]
+        return with_bonus(1) if params[1] else squares[2], False
+
+    env = make(step)
+    assert [reward(env, 1, 1), reward(env, 0, 0)] == [3, 4]
+    with pytest.raises(fastpg.SimulatorError, match=place_of(step, "x + bonus") + " raised Unb"):
+        reward(env, 0, 1)
+
+
 def test_a_function_can_catch_what_it_raises():
     def step(state, action, params, rng):
         try:
@@ -316,8 +461,10 @@ def test_a_helper_that_needs_a_constant():
 
 def test_checks_leave_substeps_vectorised(monkeypatch):
     def step(state, action, params, rng):
+        if state[3] > 0:
+            push = (2 * action - 1) * int(state[3]) ** 2 + (action << 2)
         for _ in range(16):
-            state[1] += 0.01 * (action - math.sin(state[0])) / math.sqrt(params[0])
+            state[1] += 0.01 * (push - math.sin(state[0])) / math.sqrt(params[0])
             state[0] += 0.01 * state[1] * math.exp(-state[2])
         return state[0], False
 

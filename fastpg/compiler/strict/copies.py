@@ -22,7 +22,8 @@ from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 from fastpg.compiler.kinds import Kind
 from fastpg.compiler.strict.amendments import amended_numba
 from fastpg.compiler.strict.generator import is_generator
-from fastpg.compiler.strict.lowering import pipeline_like
+from fastpg.compiler.strict.lowering import Origin, pipeline_like
+from fastpg.compiler.strict.wrapping import code_within
 
 _copies_of_numbas: weakref.WeakKeyDictionary[CPUDispatcher, "_Copy"] = weakref.WeakKeyDictionary()
 
@@ -31,13 +32,13 @@ class _Copy(CPUDispatcher):  # type: ignore[misc]
     """Keeps the original's signatures, typed locals and options, apart from `changes`."""
 
     def __init__(
-        self, original: CPUDispatcher, changes: dict[str, bool | str], *, for_user: bool
+        self, original: CPUDispatcher, changes: dict[str, bool | str], origin: Origin
     ) -> None:
-        compiler = pipeline_like(original._compiler.pipeline_class, for_user=for_user)
+        compiler = pipeline_like(original._compiler.pipeline_class, origin)
         super().__init__(
             original.py_func, original.locals, original.targetoptions | changes, compiler
         )
-        self._for_user = for_user
+        self.origin = origin
         self._declared = [] if original._can_compile else original.nopython_signatures
 
     def get_function_type(self) -> Kind | None:
@@ -48,7 +49,7 @@ class _Copy(CPUDispatcher):  # type: ignore[misc]
         if self._declared:
             return self._declared_template(kinds, named)
         plain = tuple(map(types.unliteral, kinds))
-        if self._for_user and plain != tuple(kinds):
+        if self.origin is not Origin.NUMBA and plain != tuple(kinds):
             # Unless it needs them, do not compile a helper again for every constant passed to it.
             with contextlib.suppress(ForceLiteralArg, TypingError):
                 return super().get_call_template(plain, named)
@@ -108,8 +109,17 @@ class StrictCopies:
             changes |= {"nopython": True, "forceobj": False, "forceinline": True}
             changes |= {"parallel": False, "no_cpython_wrapper": True}
             changes |= {"boundscheck": True} if self._check_bounds else {}
-            self._copies[function] = _Copy(original, changes, for_user=True)
+            self._copies[function] = _Copy(original, changes, self._origin(function, original))
         return self._copies[function]
+
+    def _origin(self, function: object, dispatcher: CPUDispatcher) -> Origin:
+        """Numba itself jits a `register_jitable` function, and an inner one that is passed on."""
+        is_inner = any(
+            copy.origin is Origin.PYTHON and dispatcher.__code__ in code_within(copy.__code__)
+            for copy in self._copies.values()
+        )
+        is_plain = isinstance(function, FunctionType) or _is_jitable(dispatcher) or is_inner
+        return Origin.PYTHON if is_plain else Origin.JITTED
 
     def in_use(self) -> contextlib.AbstractContextManager[None]:
         return amended_numba(self._stand_in)
@@ -126,7 +136,7 @@ class StrictCopies:
             return self.of(dispatcher)
         # Numba's versions of NumPy's functions trust the indices and shapes that they are given.
         if dispatcher not in _copies_of_numbas:
-            _copies_of_numbas[dispatcher] = _Copy(dispatcher, {"boundscheck": True}, for_user=False)
+            _copies_of_numbas[dispatcher] = _Copy(dispatcher, {"boundscheck": True}, Origin.NUMBA)
         return _copies_of_numbas[dispatcher]
 
 

@@ -14,7 +14,9 @@ from numba.core.typing import Signature
 
 from fastpg.compiler.kinds import Kind
 from fastpg.compiler.simd.lanes import where
-from fastpg.compiler.simd.values import FLOAT64, INT64, Value, emit
+from fastpg.compiler.simd.values import FLOAT64, Value, emit
+
+_WHOLE = (types.Integer, types.Boolean)
 
 
 class Operation:
@@ -26,9 +28,12 @@ class Operation:
         signature: Signature,
         values: Sequence[ir.Value],
         plain: Callable[..., ir.Value],
+        *,
+        may_wrap: bool,
     ):
         self.context, self.kinds, self.result = context, signature.args, signature.return_type
         self.values, self._plain = list(values), plain
+        self._may_wrap = may_wrap
 
     def perform(self) -> ir.Value:
         return self._plain(self.values)
@@ -38,7 +43,16 @@ class Operation:
         return len(self.kinds) >= len(classes) and all(map(isinstance, self.kinds, classes))
 
     def operand(self, index: int, kind: Kind) -> Value:
-        return Value(self.context.cast(emit(), self.values[index], self.kinds[index], kind))
+        value = self.values[index]
+        if isinstance(value, int):  # as a constant exponent is
+            return Value(self.context.get_constant(kind, value))
+        return Value(self.context.cast(emit(), value, self.kinds[index], kind))
+
+    @property
+    def must_be_exact(self) -> bool:
+        """Whether this is arithmetic on Python's integers, which have no limit."""
+        is_whole = all(isinstance(kind, _WHOLE) for kind in self.kinds)
+        return is_whole and self.result == types.int64 and not self._may_wrap
 
     def refuse(self, condition: Value, error: type[Exception], message: str) -> None:
         with cgutils.if_unlikely(emit(), condition.ir):
@@ -46,7 +60,84 @@ class Operation:
 
 
 Guard = Callable[[Operation], ir.Value]  # emits the checks and the operation, and gives its result
-_WHOLE = (types.Integer, types.Boolean)
+_SMALLEST = -(2**63)
+_TOO_LARGE = "the integer is too large for 64 bits; to wrap around, use np.uint64"
+
+
+def _exact(calculate: Callable[..., tuple[Value, Value]]) -> Guard:
+    """A guard, from a function that gives the wrapped result and whether it overflowed.
+
+    LLVM's own overflow intrinsics would keep a loop from being vectorised. Numba's result is no
+    help either, since it tells LLVM that signed integers never overflow.
+    """
+
+    def guard(operation: Operation) -> ir.Value:
+        if not operation.must_be_exact:
+            return operation.perform()
+        operands = [operation.operand(index, types.int64) for index in range(len(operation.kinds))]
+        result, overflows = calculate(*operands)
+        for operand, kind in zip(operands, operation.kinds, strict=True):
+            if types.unliteral(kind) == types.uint64:  # Numba's type for an int from 2**63 up
+                overflows |= operand < 0
+        operation.refuse(overflows, OverflowError, _TOO_LARGE)
+        return result.ir
+
+    return guard
+
+
+@_exact
+def _sum(left: Value, right: Value) -> tuple[Value, Value]:
+    result = left + right
+    return result, (result < left) ^ (right < 0)
+
+
+@_exact
+def _difference(left: Value, right: Value) -> tuple[Value, Value]:
+    result = left - right
+    return result, (result > left) ^ (right < 0)
+
+
+@_exact
+def _negation(number: Value) -> tuple[Value, Value]:
+    return -number, number == _SMALLEST
+
+
+@_exact
+def _magnitude(number: Value) -> tuple[Value, Value]:
+    return where(number < 0, -number, number), number == _SMALLEST
+
+
+@_exact
+def _product(left: Value, right: Value) -> tuple[Value, Value]:
+    result = left * right
+    return result, _has_wrapped(result, left.to(FLOAT64) * right.to(FLOAT64))
+
+
+@_exact
+def _natural_power(base: Value, exponent: Value) -> tuple[Value, Value]:
+    # From 64 up only -1, 0 and 1 have powers that fit, and those depend on the parity alone.
+    exponent = where(exponent > 64, (exponent & 1) + 64, exponent)
+
+    def raised(square: Value) -> Value:
+        result = where((exponent & 1) != 0, square, 1)
+        for bit in (2, 4, 8, 16, 32, 64):
+            square *= square
+            result = where((exponent & bit) != 0, result * square, result)
+        return result
+
+    result = raised(base)
+    return result, _has_wrapped(result, raised(base.to(FLOAT64)))
+
+
+@_exact
+def _shifted_left(number: Value, count: Value) -> tuple[Value, Value]:
+    result = number << count
+    return result, Value(emit().ashr(result.ir, count.ir)) != number
+
+
+def _has_wrapped(result: Value, estimate: Value) -> Value:
+    """Wrapping moves a result by at least 2**64, and rounding moves its estimate by far less."""
+    return abs(estimate - result.to(FLOAT64)) > 2.0**63
 
 
 def _division(operation: Operation) -> ir.Value:
@@ -56,21 +147,38 @@ def _division(operation: Operation) -> ir.Value:
     return operation.perform()
 
 
+def _floor_division(operation: Operation) -> ir.Value:
+    if operation.must_be_exact:
+        dividend, divisor = (operation.operand(index, types.int64) for index in (0, 1))
+        operation.refuse((dividend == _SMALLEST) & (divisor == -1), OverflowError, _TOO_LARGE)
+    return _division(operation)
+
+
 def _power(operation: Operation) -> ir.Value:
     if operation.takes(_WHOLE, types.Integer) and isinstance(operation.result, types.Integer):
-        exponent = operation.values[1]  # a constant one arrives as a Python int
-        exponent = Value(INT64(exponent)) if isinstance(exponent, int) else None
-        negative = (operation.operand(1, types.int64) if exponent is None else exponent) < 0
+        negative = operation.operand(1, types.int64) < 0
         operation.refuse(negative, ValueError, "an integer to a negative power; make it a float")
+    return _natural_power(operation)
+
+
+def _left_shift(operation: Operation) -> ir.Value:
+    if operation.must_be_exact:  # too large a count is an overflow like any other
+        number, count = (operation.operand(index, types.int64) for index in (0, 1))
+        operation.refuse((count > 63) & (number != 0), OverflowError, _TOO_LARGE)
+    _check_shift_count(operation)
+    return _shifted_left(operation)
+
+
+def _right_shift(operation: Operation) -> ir.Value:
+    _check_shift_count(operation)
     return operation.perform()
 
 
-def _shift(operation: Operation) -> ir.Value:
+def _check_shift_count(operation: Operation) -> None:
     if operation.takes(_WHOLE, _WHOLE):
         count, width = operation.operand(1, types.int64), operation.result.bitwidth
         message = f"a shift count must be from 0 to {width - 1}"
         operation.refuse((count < 0) | (count >= width), ValueError, message)
-    return operation.perform()
 
 
 def _to_integer(operation: Operation) -> ir.Value:
@@ -171,9 +279,16 @@ def _named(module: object, names: str) -> list[Callable[..., object]]:
 
 _INTEGER_TYPES = "int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 _GUARDED: list[tuple[Guard, Sequence[object]]] = [
-    (_division, [divmod, *_named(operator, "floordiv ifloordiv mod imod truediv itruediv")]),
+    (_sum, [operator.add, operator.iadd]),
+    (_difference, [operator.sub, operator.isub]),
+    (_negation, [operator.neg]),
+    (_magnitude, [abs]),
+    (_product, [operator.mul, operator.imul]),
+    (_division, [divmod, *_named(operator, "mod imod truediv itruediv")]),
+    (_floor_division, [operator.floordiv, operator.ifloordiv]),
     (_power, [pow, operator.pow, operator.ipow]),
-    (_shift, _named(operator, "lshift ilshift rshift irshift")),
+    (_left_shift, [operator.lshift, operator.ilshift]),
+    (_right_shift, [operator.rshift, operator.irshift]),
     (_to_integer, [int, round, math.floor, math.ceil, math.trunc]),
     (_to_integer, _named(np, _INTEGER_TYPES) + _named(types, _INTEGER_TYPES)),
     (_periodic, [math.sin, math.cos, math.tan]),

@@ -1,5 +1,6 @@
 """The last stage of compiling a user's function, in which Numba's typed code becomes LLVM's."""
 
+import enum
 import functools
 import hashlib
 from collections.abc import Callable, Sequence
@@ -10,17 +11,20 @@ from numba import types
 from numba.core.ccallback import CFunc
 from numba.core.compiler_machinery import register_pass
 from numba.core.cpu import CPUContext
+from numba.core.ir import Stmt
 from numba.core.lowering import Lower
 from numba.core.registry import CPUDispatcher
 from numba.core.typed_passes import NativeLowering
 from numba.core.typing import Signature
-from numba.core.untyped_passes import InlineInlinables
+from numba.core.untyped_passes import InlineClosureLikes, InlineInlinables
 
 from fastpg.compiler.kinds import Kind
 from fastpg.compiler.simd.values import emitting_into
 from fastpg.compiler.strict.faults import UNPLACED, Place, status_code
 from fastpg.compiler.strict.guards import GUARDS, Operation
+from fastpg.compiler.strict.unbound import CheckReads
 from fastpg.compiler.strict.unrolling import unroll_hints
+from fastpg.compiler.strict.wrapping import exact_statements
 from fastpg.runtime.arrays import Array
 
 _LARGEST_EMBEDDED = 10**6  # bytes; Numba points into a larger or strided array, and copies the rest
@@ -71,6 +75,7 @@ class _GuardingContext:
 
     def __init__(self, context: CPUContext) -> None:
         self._context = context
+        self.may_wrap = True  # of the integers in the statement that is being lowered
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._context, name)
@@ -85,8 +90,9 @@ class _GuardingContext:
             builder: ir.IRBuilder, values: Sequence[ir.Value], loc: object = None
         ) -> ir.Value:
             perform = functools.partial(plain, builder, loc=loc)
+            operation = Operation(self._context, signature, values, perform, may_wrap=self.may_wrap)
             with emitting_into(builder):
-                return guard and guard(Operation(self._context, signature, values, perform))
+                return guard and guard(operation)
 
         return guarded if guard else plain
 
@@ -120,6 +126,18 @@ class _StrictLower(_StandaloneLower):
         return return_plainly(self.builder.select(unplaced, here, code))
 
 
+class _PythonLower(_StrictLower):
+    """Also keeps Python's integers from wrapping."""
+
+    def init(self) -> None:
+        super().init()
+        self._exact = exact_statements(self.func_ir, self.fndesc.typemap)
+
+    def lower_inst(self, statement: Stmt) -> None:
+        self.context.may_wrap = id(statement) not in self._exact
+        super().lower_inst(statement)
+
+
 @register_pass(mutates_CFG=True, analysis_only=False)
 class _StandaloneLowering(NativeLowering):  # type: ignore[misc]
     _name, lowering_class = "fastpg_standalone_lowering", _StandaloneLower
@@ -130,20 +148,44 @@ class _StrictLowering(NativeLowering):  # type: ignore[misc]
     _name, lowering_class = "fastpg_strict_lowering", _StrictLower
 
 
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _PythonLowering(NativeLowering):  # type: ignore[misc]
+    _name, lowering_class = "fastpg_python_lowering", _PythonLower
+
+
+class Origin(enum.Enum):
+    """Where a function comes from, which decides how strictly it is compiled."""
+
+    NUMBA = enum.auto()  # one of Numba's own
+    JITTED = enum.auto()  # a user's, written for Numba's integers
+    PYTHON = enum.auto()  # a user's, written for Python's
+
+
+_USERS_STAGES: dict[type, list[type]] = {
+    # Once inner functions are pasted in, their uses of the outer one's variables can be seen.
+    InlineClosureLikes: [InlineClosureLikes, CheckReads],
+    # Pasting a helper into its caller would lose its signature and options.
+    InlineInlinables: [],
+}
+_REPLACED_STAGES: dict[Origin, dict[type, list[type]]] = {
+    Origin.NUMBA: {NativeLowering: [_StandaloneLowering]},
+    Origin.JITTED: {NativeLowering: [_StrictLowering], **_USERS_STAGES},
+    Origin.PYTHON: {NativeLowering: [_PythonLowering], **_USERS_STAGES},
+}
+
+
 @functools.cache
-def pipeline_like(compiler: type, *, for_user: bool) -> type:
-    """A Numba compiler class with our lowering, for a user's function or for one of Numba's."""
-    lowering = _StrictLowering if for_user else _StandaloneLowering
+def pipeline_like(compiler: type, origin: Origin) -> type:
+    """A Numba compiler class with our stages in place of some of its own."""
 
     class Pipeline(compiler):  # type: ignore[misc]
         def define_pipelines(self) -> object:
             pipelines = super().define_pipelines()
             for pipeline in pipelines:
                 pipeline.passes = [
-                    (lowering if stage is NativeLowering else stage, description)
+                    (replacement, description)
                     for stage, description in pipeline.passes
-                    # Pasting a helper into its caller would lose its signature and options.
-                    if not (for_user and stage is InlineInlinables)
+                    for replacement in _REPLACED_STAGES[origin].get(stage, [stage])
                 ]
                 pipeline.finalize()
             return pipelines
