@@ -181,6 +181,8 @@ def calculate(case, a, b):
         return -a if b else abs(a)
     if case == 5:
         return a**3
+    if case == 8:
+        return 2 * a if b else a * 3037000500
     return a**b if case == 6 else a << b
 
 
@@ -191,7 +193,7 @@ def test_integers_are_exact_or_overflow():
         return 0.0, False
 
     env, edges = make(step, params=[0, 0, 0]), list(enumerate(EDGES.tolist()))
-    for case, (i, a), (j, b) in itertools.product(range(8), edges, edges):
+    for case, (i, a), (j, b) in itertools.product(range(9), edges, edges):
         if (case == 3 and b == 0) or (case == 6 and b < 0) or (case == 7 and not 0 <= b <= 65):
             continue
         if case == 7 and a == 0 and b > 63:

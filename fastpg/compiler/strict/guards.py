@@ -110,6 +110,10 @@ def _magnitude(number: Value) -> tuple[Value, Value]:
 @_exact
 def _product(left: Value, right: Value) -> tuple[Value, Value]:
     result = left * right
+    for factor, other in ((left, right), (right, left)):
+        # A range is cheaper to test than an estimate, and LLVM can often prove it.
+        if isinstance(factor.ir, ir.Constant) and (size := int(factor.ir.constant or 0)) > 0:
+            return result, (other < -(2**63 // size)) | (other > (2**63 - 1) // size)
     return result, _has_wrapped(result, left.to(FLOAT64) * right.to(FLOAT64))
 
 
