@@ -48,8 +48,11 @@ from fastpg.learning.gradients import policy_gradient
 from fastpg.learning.moves import DivergenceError, move_policy
 from fastpg.learning.optimizers import Ascent
 from fastpg.learning.reuse.value import ImportanceSampledValue
-from fastpg.policies.base import CategoricalPolicy, GaussianPolicy, Policy
+from fastpg.policies.base import Policy
+from fastpg.policies.distributions import register_distribution
+from fastpg.policies.distributions.base import Distribution
 from fastpg.policies.law import FunctionPolicy
+from fastpg.policies.standard import CategoricalPolicy, GaussianPolicy, NetworkPolicy
 from fastpg.records import VTrace
 from fastpg.runtime.state import Stateful
 from fastpg.runtime.threads import get_num_threads, set_num_threads
@@ -76,6 +79,7 @@ __all__ = [
     "Comparison",
     "Critic",
     "CsvLog",
+    "Distribution",
     "DivergenceError",
     "EarlyStopping",
     "FunctionPolicy",
@@ -88,6 +92,7 @@ __all__ = [
     "NativeEnv",
     "NaturalPG",
     "NetworkCritic",
+    "NetworkPolicy",
     "NumbaEnv",
     "OffPolicyValue",
     "Option",
@@ -121,6 +126,7 @@ __all__ = [
     "normalize_advantages",
     "off_policy_value",
     "policy_gradient",
+    "register_distribution",
     "retrace",
     "rollout",
     "same_step_autoreset",

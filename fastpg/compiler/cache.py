@@ -23,7 +23,12 @@ from fastpg.runtime.files import replacing
 from fastpg.runtime.signals import signals_deferred
 
 PACKAGE = Path(__file__).parent.parent
-COMPILED_SOURCES = ("compiler/**/*.py", "kernels/**/*.py", "records/*.py")
+COMPILED_SOURCES = (
+    "compiler/**/*.py",
+    "kernels/**/*.py",
+    "records/*.py",
+    "policies/distributions/*.py",
+)
 # Several virtual environments, or CPU types on a shared disk, each need a folder of their own.
 KEPT_BUILDS = 6
 

@@ -14,7 +14,7 @@ from fastpg.runtime.arrays import Array, finite_array
 from fastpg.runtime.checks import whole_number
 
 
-def time_limit(max_steps: Any) -> int | None:
+def time_limit(max_steps: float | None) -> int | None:
     return None if max_steps in (None, np.inf) else whole_number("max_steps", max_steps)
 
 
@@ -68,6 +68,7 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        """Start an episode, and return its first observation and an info, as in Gymnasium."""
         if options:
             raise ValueError(f"{self.name} takes no reset options; assign to its state instead")
         super().reset(seed=seed)
@@ -80,6 +81,7 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
         return self._call(instances.functions.reset)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Take an action, and return Gymnasium's five results. Any mask is in the info."""
         instances, block = self._running()
         self.check_states(block.states)
         block.actions[:] = self.action_format.rows(action, ())
@@ -90,6 +92,7 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
         return observation, float(block.rewards[0]), bool(block.terminated[0]), truncated, info
 
     def close(self) -> None:
+        """Release the instance that `reset` made."""
         if self._own is not None:
             self._own[0].close()
             self._own = None
@@ -110,6 +113,7 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
         )
 
     def sizes(self, state_size: int, param_count: int) -> Sizes:
+        """The lengths of the rows that its compiled functions work on."""
         bare_integer = self.action_format.discrete and not self.action_format.shape
         action_size = 0 if bare_integer else self.action_format.size
         return Sizes(

@@ -7,28 +7,39 @@ import weakref
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 
 from fastpg.envs._native import NativeSimulator, simulator_address
 from fastpg.envs.compiled import CompiledEnv
 from fastpg.envs.simulator import Instances, SimulatorError
-from fastpg.runtime.arrays import Array, as_array, finite_array
+from fastpg.runtime.arrays import Array, ArrayLike, as_array, finite_array
 
 
 class NativeEnv(CompiledEnv):
     """`source` is the path of a shared library that exports `symbol`, or a capsule.
 
     The simulator declares its own spaces and time limit; `max_steps` replaces the limit.
+
+    Parameters
+    ----------
+    source : str, path or capsule
+    params : array_like
+        Constants for the simulator, as one vector.
+    max_steps : int, optional
+        `math.inf` for no limit.
+    symbol : str
+        The library's function that returns its `fastpg_simulator`.
     """
 
     def __init__(
         self,
-        source: Any,
+        source: str | os.PathLike[str] | object,
         *,
-        params: Any = (),
+        params: ArrayLike = (),
         max_steps: float | None = None,
         symbol: str = "fastpg_get_simulator",
     ) -> None:
+        self._owner: object  # whatever keeps the code loaded
         if isinstance(source, str | os.PathLike):
             source = os.path.abspath(source)
             self._owner = ctypes.CDLL(source)
@@ -43,10 +54,12 @@ class NativeEnv(CompiledEnv):
         )
         native = self._native = NativeSimulator(address, params)
 
-        observations: Any = Box(-np.inf, np.inf, (native.observation_size,))
+        observations: Space[Any] = Box(-np.inf, np.inf, (native.observation_size,))
         if native.observation_states:
             observations = Discrete(native.observation_states)
-        actions: Any = Box(np.array(native.low, np.float32), np.array(native.high, np.float32))
+        actions: Space[Any] = Box(
+            np.array(native.low, np.float32), np.array(native.high, np.float32)
+        )
         if native.choices:
             actions = (
                 MultiDiscrete(native.choices) if native.choices[1:] else Discrete(native.choices[0])
@@ -63,10 +76,12 @@ class NativeEnv(CompiledEnv):
         return self._again, ()
 
     def check_states(self, states: Array) -> None:
+        """Refuse `states` from outside: only the simulator knows what they mean."""
         if self._own is None or states is not self._own[1].states:
             raise ValueError(f"the state of {self.name} is opaque")
 
     def open(self, count: int) -> Instances:
+        """Create `count` instances for a rollout to step."""
         return _NativeInstances(self._native, self._owner, count)
 
 

@@ -16,7 +16,7 @@ from fastpg.compiler.user_code import (
 from fastpg.envs.compiled import CompiledEnv
 from fastpg.envs.simulator import Instances, SimulatorError
 from fastpg.records import Functions
-from fastpg.runtime.arrays import Array, as_array, finite_array
+from fastpg.runtime.arrays import Array, ArrayLike, as_array, finite_array
 from fastpg.runtime.checks import whole_number
 
 if TYPE_CHECKING:
@@ -42,21 +42,53 @@ class NumbaEnv(CompiledEnv):
 
     An observation has one number for each discrete part, and `params` is read-only.
     Indices are checked unless `check_bounds` is false. Constant ones cost nothing to check.
+
+    `action` is an int for a Discrete space. Otherwise it is a flat vector, in which the parts of a
+    Dict or Tuple follow the order of the space: float64 if any part is a Box, and else int64.
+    A mask has an entry for each value of each discrete number in it, so two for a binary one.
+
+    Parameters
+    ----------
+    reset, step : callable
+    observation_space, action_space : gymnasium.Space
+    params : array_like
+        Constants that the functions read, as one vector.
+    state_size : int, optional
+        By default the size of the flattened observation.
+    observe, action_mask : callable, optional
+    max_steps : int, optional
+        The time limit.
+    check_bounds : bool
+
+    Examples
+    --------
+    >>> from gymnasium.spaces import Box, Discrete, Tuple
+    >>> def reset(state, params, rng):
+    ...     state[0] = rng.uniform(-1, 1)
+    >>> def step(state, action, params, rng):
+    ...     state[0] += action[1] if action[0] == 1 else -action[1]
+    ...     return -abs(state[0]), False
+    >>> actions = Tuple([Discrete(2), Box(0, 1, (1,))])
+    >>> env = fastpg.NumbaEnv(
+    ...     reset, step, observation_space=Box(-9, 9, (1,)), action_space=actions, max_steps=5
+    ... )
+    >>> fastpg.rollout(env, fastpg.NetworkPolicy(env), episodes=2).actions.shape
+    (10, 2)
     """
 
     resumable = True
 
     def __init__(
         self,
-        reset: Callable[..., Any],
-        step: Callable[..., Any],
+        reset: Callable[..., object],
+        step: Callable[..., object],
         *,
         observation_space: Space[Any],
         action_space: Space[Any],
-        params: Any = (),
+        params: ArrayLike = (),
         state_size: int | None = None,
-        observe: Callable[..., Any] | None = None,
-        action_mask: Callable[..., Any] | None = None,
+        observe: Callable[..., object] | None = None,
+        action_mask: Callable[..., object] | None = None,
         max_steps: int | None = None,
         check_bounds: bool = True,
     ) -> None:
@@ -70,7 +102,7 @@ class NumbaEnv(CompiledEnv):
         for role, function in self.own.items():
             if function is not None or role in ("reset", "step"):
                 check_function(role, function, _SIGNATURES[role])
-        if action_mask and not self.action_format.discrete:
+        if action_mask and not self.action_format.options:
             raise ValueError(f"action masks need discrete actions, not {action_space}")
         self.mask_size = self.action_format.options if action_mask else 0
 
@@ -86,11 +118,11 @@ class NumbaEnv(CompiledEnv):
 
     @property
     def params(self) -> Array:
-        """Changing them takes effect at once, with no compiling."""
+        """The functions' constants, as a vector. A change applies at once, with no compiling."""
         return self._params
 
     @params.setter
-    def params(self, params: Any) -> None:
+    def params(self, params: ArrayLike) -> None:
         self._params[:] = finite_array("params", params, self._params.shape)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -98,9 +130,11 @@ class NumbaEnv(CompiledEnv):
         super().__setstate__(state | {"_functions": self._compile()})
 
     def open(self, count: int) -> Instances:
+        """Create `count` instances for a rollout to step."""
         return _NumbaInstances(self, self._functions, count)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """As in Gymnasium. If your function raises, `state` stays as it was."""
         before = self.state.copy()
         try:
             return super().step(action)

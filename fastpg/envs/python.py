@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpg.data.spaces import ObservationFormat
+from fastpg.data.observations import ObservationFormat
 from fastpg.envs._bridge import PythonSimulator
 from fastpg.envs.portable import Env, PortableMaker
 from fastpg.envs.scores import Score, Scorekeeper
@@ -64,7 +64,8 @@ class PythonInstances(Instances):
     """
 
     def __init__(self, simulator: Simulator, count: int, stepped: Iterable[object]) -> None:
-        self._observations, self._actions = simulator.observation_format, simulator.action_format
+        self._simulator, self._observations = simulator, simulator.observation_format
+        self._actions = simulator.action_format
         self._bridge = PythonSimulator(
             self._observations.size, self._actions.size, self._actions.dtype, simulator.mask_size
         )
@@ -76,13 +77,16 @@ class PythonInstances(Instances):
 
     @property
     def undisturbed(self) -> bool:
-        return self._seal.intact or not self._has_run
+        # The masks of open episodes are laid out for the last policy's order of keys.
+        same_order = self._actions.key_order == self._simulator.policy_actions.key_order
+        return (self._seal.intact and same_order) or not self._has_run
 
     @contextlib.contextmanager
     def running(self, observations: ObservationFormat, current: Array | None) -> Iterator[None]:
         if current is not None:
             observations.rearrange(current, self._observations)
         self._observations, self._has_run = observations, True
+        self._actions = self._simulator.policy_actions
         self._seal.lift()
         yield
         self._seal.apply()
@@ -113,10 +117,11 @@ class PythonInstances(Instances):
         rows[row] = self._observations.flatten(observation).ravel()
         if self.gave_masks:
             masks[row] = True
-        if (mask is not None or method is not None) and self._actions.discrete:
+        if (mask is not None or method is not None) and self._actions.options:
+            own = self._simulator.action_format
             for offered in (mask, method and method()):
                 if offered is not None:
-                    masks[row] &= self._actions.mask_row(offered)
+                    masks[row] &= self._actions.rearranged_mask(own.mask_row(offered), own)
                     self.gave_masks = True
 
 

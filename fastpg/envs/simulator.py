@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from fastpg.data.spaces import ActionFormat, ObservationFormat
+from fastpg.data.actions import ActionFormat, format_for_actions
+from fastpg.data.key_order import orders_differ
+from fastpg.data.observations import ObservationFormat
 from fastpg.records import Functions
 from fastpg.runtime.arrays import Array
 
@@ -72,16 +74,31 @@ class Simulator(abc.ABC):
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         self.observation_format = ObservationFormat(observation_space)
-        self.action_format = ActionFormat(action_space)
+        self.action_format = format_for_actions(action_space)
+        self.policy_actions = self.action_format  # the rows of the policy that is about to run
 
     @property
     def has_time_limit(self) -> bool:
+        """Whether something is known to end every episode."""
         return self.max_steps is not None
 
     @property
     def description(self) -> Any:
         """What to pass as `env` to get this simulator again, in another process too."""
         return self
+
+    def follow_keys(self, observations: ObservationFormat, actions: ActionFormat) -> None:
+        """Get ready for a policy with these formats, whose Dict keys may be in another order."""
+        for what, theirs, ours in (
+            ("observations", observations.key_order, self.observation_format.key_order),
+            ("actions", actions.key_order, self.action_format.key_order),
+        ):
+            if orders_differ(theirs, ours) and not self.flattens_in_any_order:
+                raise ValueError(
+                    f"the policy's {what} have the keys {theirs}, but {self.name} is compiled for "
+                    f"{ours}; list its keys in the policy's order"
+                )
+        self.policy_actions = self.action_format.in_key_order(actions.key_order)
 
     def check_states(self, states: Array) -> None:  # noqa: B027
         """Refuse state vectors from outside that the dynamics could not safely step from."""
@@ -92,9 +109,23 @@ class Simulator(abc.ABC):
 
 
 class Spaces(Simulator):
-    """Stands for an environment that the host steps itself, handing episodes to `agent.tell`."""
+    """Stands for an environment that the host steps itself, handing episodes to `agent.tell`.
+
+    Parameters
+    ----------
+    observation_space, action_space : gymnasium.Space
+
+    Examples
+    --------
+    >>> from gymnasium.spaces import Box, MultiBinary
+    >>> agent = fastpg.PPO(fastpg.Spaces(Box(-1, 1, (3,)), MultiBinary(2)))
+    >>> agent.policy.act([0, 0, 0]).shape
+    (2,)
+    """
 
     name = "the host's environment"
+    flattens_in_any_order = True  # the policy does all the flattening
 
     def open(self, count: int) -> Instances:
+        """Always raises, since only the host can step it."""
         raise ValueError("Spaces cannot be stepped; use agent.tell, or pass a real env")

@@ -48,7 +48,8 @@ def info_entry(info: Info, key: str, member: int) -> Any:
     if values is None or (given is not None and not given[member]):
         return None
     if isinstance(values, Mapping):
-        return {name: info_entry(values, name, member) for name in values}
+        flags = {f"_{name}" for name in values}  # which say what members gave each entry
+        return {name: info_entry(values, name, member) for name in values if name not in flags}
     return values[member] if hasattr(values, "__len__") else values
 
 
@@ -126,7 +127,7 @@ class VectorStack:
             self.observations = [self.observations[row] for row in rows]
             self.info = [{"action_mask": info_entry(self.info, "action_mask", r)} for r in rows]
 
-    def step(self, actions: Array) -> tuple[Array, Array, Array]:
+    def step(self, actions: Any) -> tuple[Array, Array, Array]:
         """The rewards, terminations and truncations."""
         observations, rewards, terminated, truncated, info = self._call(self._env.step, actions)
         self._keep(observations, info)

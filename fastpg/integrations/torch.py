@@ -1,10 +1,8 @@
 """A trained policy as a torch module."""
 
-from typing import Any
-
 import numpy as np
 
-from fastpg.policies.base import Gaussians, Policy
+from fastpg.policies.base import Policy
 from fastpg.policies.law import FunctionPolicy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.extras import needing
@@ -14,11 +12,21 @@ with needing("torch"):
     from torch import nn
 
 
-def to_module(policy: Policy) -> Any:
+def to_module(policy: Policy) -> nn.Sequential:
     """An `nn.Sequential` of stock layers, so it saves and loads without fastpg.
 
-    It maps flat observations, or state numbers, to the logits or the unclipped means, with the
-    normalisation included and frozen. A Gaussian's `std`, `low` and `high` are attributes.
+    Parameters
+    ----------
+    policy : Policy
+        Any but a `FunctionPolicy`.
+
+    Returns
+    -------
+    torch.nn.Sequential
+        It maps flat observations, or state numbers, to shape (..., outputs), with the normalisation
+        included and frozen. For each part of the action in turn, the outputs are a logit per option
+        of a choice, the log-odds of each switch, or the unclipped means of amounts. If there are
+        amounts, their `std`, `low` and `high` are attributes.
     """
     if isinstance(policy, FunctionPolicy):
         raise ValueError("a FunctionPolicy is your own code, not a network")
@@ -38,18 +46,17 @@ def to_module(policy: Policy) -> Any:
         layers += [nn.Tanh() if model.activation == "tanh" else nn.ReLU()] * (index > 0)
         layers.append(_linear(matrix))
 
-    module, actions = nn.Sequential(*layers), policy.action_format
-    if isinstance(policy, Gaussians):
-        for name, array in (("std", policy.std), ("low", actions.low), ("high", actions.high)):
-            module.register_buffer(name, _tensor(array))
+    module = nn.Sequential(*layers)
+    for name, vector in policy.distribution.constants(policy.own_params(policy.params)).items():
+        module.register_buffer(name, _tensor(vector))
     return module
 
 
-def _tensor(array: Array) -> Any:
+def _tensor(array: Array) -> torch.Tensor:
     return torch.from_numpy(np.array(array, np.float32, order="C"))
 
 
-def _linear(matrix: Array) -> Any:
+def _linear(matrix: Array) -> nn.Linear:
     layer = nn.Linear(len(matrix) - 1, matrix.shape[1], device="meta")  # draws no random numbers
     layer.weight, layer.bias = (
         nn.Parameter(_tensor(matrix[:-1].T)),

@@ -1,7 +1,5 @@
 """Launchable kernels that take a model or a policy through many samples."""
 
-from typing import Any
-
 import numpy as np
 
 from fastpg.compiler.simd.decorators import inline
@@ -22,21 +20,21 @@ from fastpg.kernels import policy
 from fastpg.kernels.policy import act, backward, forward, from_row, predict, recall_actions
 from fastpg.kernels.streams import stream_for
 from fastpg.kernels.workspace import workspace
-from fastpg.records import BLOCK, Decisions, Scratch, Task
+from fastpg.records import BLOCK, AnyHead, Decisions, Network, Scratch, Task
 
 # A float32 sum is moved into its float64 total after this many samples.
 SUMMED_IN_SINGLE = 16 * BLOCK
 
 
 @inline
-def rows_for(task: Task, rows: Any) -> tuple[Any, Any]:
+def rows_for(task: Task, rows: int) -> tuple[int, int]:
     """This task's range of rows, in whole blocks."""
     first, stop = share(task, (rows + (BLOCK - 1)) // BLOCK)
     return first * BLOCK, minimum(stop * BLOCK, rows)
 
 
 def outputs(
-    task: Task, model: Any, scratch: Scratch, observations: Pointer, rows: int, out: Pointer
+    task: Task, model: Network, scratch: Scratch, observations: Pointer, rows: int, out: Pointer
 ) -> int:
     work = workspace(scratch, task)
     start, stop = rows_for(task, rows)
@@ -51,8 +49,8 @@ def outputs(
 
 def sample(
     task: Task,
-    model: Any,
-    head: Any,
+    model: Network,
+    head: AnyHead,
     scratch: Scratch,
     decisions: Decisions,
     rows: int,
@@ -77,7 +75,13 @@ def sample(
 
 
 def log_probs(
-    task: Task, model: Any, head: Any, scratch: Scratch, taken: Decisions, rows: int, out: Pointer
+    task: Task,
+    model: Network,
+    head: AnyHead,
+    scratch: Scratch,
+    taken: Decisions,
+    rows: int,
+    out: Pointer,
 ) -> int:
     work = workspace(scratch, task)
     start, stop = rows_for(task, rows)
@@ -93,10 +97,10 @@ def log_probs(
 
 def compare(
     task: Task,
-    model: Any,
-    head: Any,
-    new_model: Any,
-    new_head: Any,
+    model: Network,
+    head: AnyHead,
+    new_model: Network,
+    new_head: AnyHead,
     scratch: Scratch,
     new_scratch: Scratch,
     taken: Decisions,
@@ -108,8 +112,9 @@ def compare(
     start, stop = rows_for(task, rows)
     for row in range(start, stop, BLOCK):
         count, block = minimum(BLOCK, stop - row), from_row(taken, row, model, head)
-        for parts in ((model, head, work), (new_model, new_head, new_work)):
-            predict(parts[0], parts[1], parts[2], block, count, False)
+        # A loop, so that `predict` is compiled once.
+        for its_model, its_head, its_work in ((model, head, work), (new_model, new_head, new_work)):
+            predict(its_model, its_head, its_work, block, count, False)
         recall_actions(head, new_work, block.actions, count)
         for column in range(0, count, LANES):
             inside, at = first_lanes(count - column), row + column
@@ -122,8 +127,8 @@ def compare(
 
 def gradients(
     task: Task,
-    model: Any,
-    head: Any,
+    model: Network,
+    head: AnyHead,
     scratch: Scratch,
     taken: Decisions,
     weights: Pointer,

@@ -1,21 +1,13 @@
 """A policy on one block of samples: a model computes outputs, and a head reads them as actions.
 
-Head functions work on the vector of samples that starts at `column`. Those that set `work.delta`
-also add to a gradient the part that belongs to the head's own parameters.
-
-    choose              samples into `work.actions`, and returns the advanced random streams
-    log_prob            of `work.actions`
-    score               sets `work.delta` to weight * d log_prob / d outputs
-    add_entropy_slope   adds weight * d entropy / d outputs to it
-    metric              multiplies it by weight * the Fisher matrix of the outputs
-    divergence          KL(this distribution || the other workspace's)
+Each function of a head stands for the one of that name in the head's distribution, and is chosen
+while compiling. `fastpg.Distribution` says what they do.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from fastpg.compiler.simd.decorators import by_record, inline, jit, spliced
+from fastpg.compiler.simd.decorators import by_record, by_types, inline, jit, spliced
 from fastpg.compiler.simd.lanes import (
     LANES,
     first_lanes,
@@ -28,33 +20,34 @@ from fastpg.compiler.simd.lanes import (
 )
 from fastpg.compiler.simd.memory import call_with_struct
 from fastpg.compiler.simd.values import Pointer
-from fastpg.kernels import categorical, gaussian, network
+from fastpg.kernels import joint, network
+from fastpg.kernels.heads import kernel_function
 from fastpg.kernels.workspace import padded
-from fastpg.records import (
-    BLOCK,
-    Categorical,
-    Decisions,
-    Gaussian,
-    LinkedNetwork,
-    Network,
-    Workspace,
-)
+from fastpg.records import BLOCK, AnyHead, Decisions, JointHead, LinkedNetwork, Network, Workspace
 
 
-def _head_function(name: str) -> Any:
-    return by_record({Categorical: getattr(categorical, name), Gaussian: getattr(gaussian, name)})
+def _head_function(name: str) -> Callable[..., Any]:
+    def implementation(head: Any, *_: Any) -> Callable[..., Any]:
+        record = head.instance_class
+        if issubclass(record, JointHead):
+            return kernel_function(joint, name)
+        return kernel_function(record.distribution, name)
+
+    return by_types(implementation)
 
 
-normalize, choose, log_prob, score, applied = map(
-    _head_function, ("normalize", "choose", "log_prob", "score", "applied")
-)
-add_entropy_slope, metric, divergence = map(
-    _head_function, ("add_entropy_slope", "metric", "divergence")
-)
+prepare = _head_function("prepare")
+choose = _head_function("choose")
+applied = _head_function("applied")
+log_prob = _head_function("log_prob")
+score = _head_function("score")
+add_entropy_slope = _head_function("add_entropy_slope")
+metric = _head_function("metric")
+divergence = _head_function("divergence")
 
 
 def _forward_by_address(
-    model: Any, work: Workspace, observations: Pointer, count: Any, keep: Any
+    model: Network, work: Workspace, observations: Pointer, count: int, keep: bool
 ) -> None:
     call_with_struct(model.forward, (model, work, observations, count, keep))
 
@@ -63,17 +56,18 @@ forward = by_record({Network: _forward_by_address, LinkedNetwork: network.forwar
 
 
 @inline
-def backward(model: Any, work: Workspace, count: Any, gradient: Pointer) -> None:
+def backward(model: Network, work: Workspace, count: int, gradient: Pointer) -> None:
     call_with_struct(model.backward, (model, work, count, gradient))
 
 
 @inline
-def tangent(model: Any, work: Workspace, count: Any, direction: Pointer) -> None:
+def tangent(model: Network, work: Workspace, count: int, direction: Pointer) -> None:
     call_with_struct(model.tangent, (model, work, count, direction))
 
 
 @inline
-def from_row(decisions: Decisions, row: Any, model: Any, head: Any) -> Decisions:
+def from_row(decisions: Decisions, row: int, model: Network, head: AnyHead) -> Decisions:
+    """The decisions from this row on."""
     return Decisions(
         decisions.observations + row * model.inputs,
         decisions.masks + row * decisions.mask_size,
@@ -84,19 +78,16 @@ def from_row(decisions: Decisions, row: Any, model: Any, head: Any) -> Decisions
 
 @spliced
 def predict(
-    model: Any, head: Any, work: Workspace, block: Decisions, count: int, keep: bool
+    model: Network, head: AnyHead, work: Workspace, block: Decisions, count: int, keep: bool
 ) -> None:
     """Work out the distribution of each sample's action."""
     forward(model, work, block.observations, count, keep)
-    for option in range(block.mask_size):
-        for sample in range(count):
-            if not block.masks[sample * block.mask_size + option]:
-                work.outputs[option * BLOCK + sample] = -np.inf
-    normalize(head, work, count)
+    prepare(head, work, count, block.masks, block.mask_size)
 
 
 @jit
-def recall_actions(head: Any, work: Workspace, actions: Pointer, count: int) -> None:
+def recall_actions(head: AnyHead, work: Workspace, actions: Pointer, count: int) -> None:
+    """Put actions that were taken earlier, one row per sample, into `work.actions`."""
     for dimension in range(head.size):
         row = work.actions + dimension * BLOCK
         store(row + (padded(count) - LANES), 0)
@@ -106,8 +97,8 @@ def recall_actions(head: Any, work: Workspace, actions: Pointer, count: int) -> 
 
 @spliced
 def act(
-    model: Any,
-    head: Any,
+    model: Network,
+    head: AnyHead,
     work: Workspace,
     block: Decisions,
     count: int,
@@ -115,8 +106,11 @@ def act(
     greedy: int,
     raw_actions: Pointer,
     log_probs: Pointer,
-) -> Any:
-    """Choose actions; those in `block` are clipped. Returns how many came before a broken one."""
+) -> int:
+    """Choose actions into `raw_actions`, and as the environment is to get them, into `block`.
+
+    Returns how many samples came before the first whose distribution is not finite.
+    """
     predict(model, head, work, block, count, False)
     for column in range(0, count, LANES):
         inside = first_lanes(count - column)
@@ -126,7 +120,7 @@ def act(
         store(log_probs + column, density, inside)
         broken = lane_bits(inside & ~is_finite(density))
         if broken:
-            return column + lowest_bit(broken)
+            return int(column + lowest_bit(broken))
 
         if head.size == 1:
             action = load(work.actions + column)

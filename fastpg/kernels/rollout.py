@@ -27,11 +27,13 @@ from fastpg.records import (
     BLOCK,
     ENDLESS_EPISODE,
     SIMULATOR_FAILED,
+    AnyHead,
     Block,
     Endings,
     Fleet,
     Functions,
     Groups,
+    Network,
     Plan,
     Scratch,
     Tape,
@@ -41,9 +43,16 @@ from fastpg.records import (
 
 @inline
 def _block(
-    simulator: Functions, fleet: Fleet, tape: Tape, sizes: Any, first: Any, count: Any, row: Any
+    simulator: Functions,
+    fleet: Fleet,
+    tape: Tape,
+    model: Network,
+    head: AnyHead,
+    first: int,
+    count: int,
+    row: int,
 ) -> Block:
-    current = from_row(fleet.current, first, *sizes)
+    current = from_row(fleet.current, first, model, head)
     return Block(
         count,
         simulator.context,
@@ -59,7 +68,7 @@ def _block(
 
 
 @inline
-def _seed_episode(fleet: Fleet, plan: Plan, instance: Any) -> None:
+def _seed_episode(fleet: Fleet, plan: Plan, instance: int) -> None:
     episode = plan.first_episode + fleet.episodes[instance]
     fleet.simulator_streams[instance] = stream_for(plan.simulator_key, episode)
     fleet.policy_streams[instance] = stream_for(plan.policy_key, episode)
@@ -67,7 +76,7 @@ def _seed_episode(fleet: Fleet, plan: Plan, instance: Any) -> None:
 
 
 @inline
-def _tally(fleet: Fleet, plan: Plan, tape: Tape, instance: Any, row: Any, count: Any) -> Any:
+def _tally(fleet: Fleet, plan: Plan, tape: Tape, instance: int, row: int, count: int) -> Any:
     """Count one step for a vector of instances; returns the bits of those that need attention."""
     inside = first_lanes(count)
     returns = load(fleet.returns + instance, inside) + load(tape.rewards + row, inside)
@@ -83,7 +92,7 @@ def _tally(fleet: Fleet, plan: Plan, tape: Tape, instance: Any, row: Any, count:
 
 
 @inline
-def _fail(groups: Groups, plan: Plan, task: Task, reason: Any, instance: Any) -> Any:
+def _fail(groups: Groups, plan: Plan, task: Task, reason: int, instance: int) -> Any:
     groups.failure[task.number], groups.culprit[task.number] = reason, instance
     return fetch_add(plan.failures, 1)
 
@@ -106,18 +115,20 @@ def _simulate(
 
 
 @inline
-def _record_inputs(fleet: Fleet, tape: Tape, sizes: Any, first: Any, count: Any, row: Any) -> None:
+def _record_inputs(
+    fleet: Fleet, tape: Tape, model: Network, head: AnyHead, first: int, count: int, row: int
+) -> None:
     recorded, current = (
-        from_row(tape.decisions, row, *sizes),
-        from_row(fleet.current, first, *sizes),
+        from_row(tape.decisions, row, model, head),
+        from_row(fleet.current, first, model, head),
     )
-    copy(recorded.observations, current.observations, count * sizes[0].inputs)
+    copy(recorded.observations, current.observations, count * model.inputs)
     copy(recorded.masks, current.masks, count * current.mask_size)
 
 
 @inline
 def _log_ending(
-    endings: Endings, ending: Any, fleet: Fleet, instance: Any, row: Any, features: Any
+    endings: Endings, ending: int, fleet: Fleet, instance: int, row: int, features: int
 ) -> None:
     endings.rows[ending] = row
     endings.episodes[ending] = fleet.episodes[instance]
@@ -128,18 +139,19 @@ def _log_ending(
 
 
 @inline
-def _move_instance(fleet: Fleet, sizes: Any, target: Any, source: Any) -> None:
-    to, origin = (from_row(fleet.current, row, *sizes) for row in (target, source))
-    copy(to.observations, origin.observations, sizes[0].inputs)
+def _move_instance(fleet: Fleet, model: Network, head: AnyHead, target: int, source: int) -> None:
+    to, origin = (from_row(fleet.current, row, model, head) for row in (target, source))
+    copy(to.observations, origin.observations, model.inputs)
     copy(to.masks, origin.masks, origin.mask_size)
-    for column in (fleet.simulator_streams, fleet.policy_streams, *fleet[-3:]):
+    streams = fleet.simulator_streams, fleet.policy_streams
+    for column in (*streams, fleet.episodes, fleet.returns, fleet.lengths):
         column[target] = column[source]
 
 
 def advance(
     task: Task,
-    model: Any,
-    head: Any,
+    model: Network,
+    head: AnyHead,
     scratch: Scratch,
     simulator: Functions,
     fleet: Fleet,
@@ -149,7 +161,7 @@ def advance(
     endings: Endings,
 ) -> Any:
     """Run until the group's episodes, tape or log of endings run out. It can be called again."""
-    group, sizes, work = task.number, (model, head), workspace(scratch, task)
+    group, work = task.number, workspace(scratch, task)
     first, active = groups.first[group], groups.active[group]
     row, ending = groups.row[group], groups.ending[group]
     claimed, claimed_stop = groups.claimed[group], groups.claimed_stop[group]
@@ -160,7 +172,7 @@ def advance(
         count = minimum(plan.strip, first + active - instance)
         for offset in range(count):
             _seed_episode(fleet, plan, instance + offset)
-        block = _block(simulator, fleet, tape, sizes, instance, count, row)
+        block = _block(simulator, fleet, tape, model, head, instance, count, row)
         fault, culprit = _simulate(simulator.reset, block, *expected)
         if fault:
             return _fail(groups, plan, task, fault, instance + culprit)
@@ -175,7 +187,7 @@ def advance(
     ):
         groups.row[group] = row + active  # so that a failure below loses no episode that has ended
         groups.steps[group] += active
-        _record_inputs(fleet, tape, sizes, first, active, row)
+        _record_inputs(fleet, tape, model, head, first, active, row)
         if not plan.num_envs:
             copy(tape.episodes + row, fleet.episodes + first, active)
             copy(tape.times + row, fleet.lengths + first, active)
@@ -203,7 +215,7 @@ def advance(
             if offset and cancelled(task):
                 return 0
             count = minimum(plan.strip, active - offset)
-            block = _block(simulator, fleet, tape, sizes, first + offset, count, row + offset)
+            block = _block(simulator, fleet, tape, model, head, first + offset, count, row + offset)
             fault, culprit = _simulate(simulator.step, block, *expected)
             if fault:
                 return _fail(groups, plan, task, fault, first + offset + culprit)
@@ -235,7 +247,7 @@ def advance(
                     retired += 1
                     continue
                 _seed_episode(fleet, plan, instance)
-                block = _block(simulator, fleet, tape, sizes, instance, 1, row + offset)
+                block = _block(simulator, fleet, tape, model, head, instance, 1, row + offset)
                 fault, _ = _simulate(simulator.reset, block, *expected)
                 if fault:
                     return _fail(groups, plan, task, fault, instance)
@@ -247,7 +259,7 @@ def advance(
             instance -= 1
             if fleet.episodes[instance] >= plan.episodes:
                 retired, active = retired - 1, active - 1
-                _move_instance(fleet, sizes, instance, first + active)
+                _move_instance(fleet, model, head, instance, first + active)
                 # States are swapped, not copied, as they may be handles to live objects.
                 here = fleet.states + instance * simulator.state_size
                 there = fleet.states + (first + active) * simulator.state_size
@@ -261,8 +273,8 @@ def advance(
 
 def regroup(
     task: Task,
-    model: Any,
-    head: Any,
+    model: Network,
+    head: AnyHead,
     packed: Tape,
     starts: Pointer,
     stops: Pointer,

@@ -1,7 +1,5 @@
 """Working memory for one block of samples. Buffers are feature-major, so lanes are samples."""
 
-from typing import Any
-
 from fastpg.compiler.simd.decorators import inline
 from fastpg.compiler.simd.lanes import LANES
 from fastpg.compiler.simd.memory import aligned
@@ -10,6 +8,7 @@ from fastpg.records import BLOCK, Scratch, Task, Workspace
 
 @inline
 def workspace(scratch: Scratch, task: Task) -> Workspace:
+    """This thread's share of the scratch memory, cut into the fields of a `Workspace`."""
     inputs = aligned(scratch.memory + task.worker * scratch.per_worker)
     hidden = inputs + scratch.input_rows * BLOCK
     rest = hidden + scratch.hidden_rows * BLOCK
@@ -17,6 +16,6 @@ def workspace(scratch: Scratch, task: Task) -> Workspace:
 
 
 @inline
-def padded(count: Any) -> Any:
+def padded(count: int) -> int:
     """`count` rounded up to whole vectors."""
     return (count + (LANES - 1)) & -LANES

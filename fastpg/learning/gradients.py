@@ -17,7 +17,6 @@ from fastpg.runtime.arrays import Array, as_array, require_finite
 from fastpg.runtime.checks import finite_number, require_memory
 from fastpg.runtime.threads import threads_for
 
-_LOG_STD_UNIT = 0.25  # exploration should shrink more slowly than the mean moves
 _MOST_PARTIAL_SUMS = 64
 _SECONDS_PER_PARTIAL_SUM = 50e-6
 
@@ -138,5 +137,7 @@ def parameter_units(policy: Policy, observations: Array, sizes: Array | None = N
     rows = observations.reshape(-1, policy.model.inputs)
     if sizes is None:
         sizes = np.sqrt(np.einsum("ij,ij->j", rows, rows, dtype=np.float64) / len(rows))
-    units = policy.model.units(policy.params, rows, sizes, getattr(policy, "std", 1.0))
-    return np.append(units, np.full(policy.params.size - units.size, _LOG_STD_UNIT))
+    distribution = policy.distribution
+    output_units = distribution.output_units(policy.own_params(policy.params))
+    units = policy.model.units(policy.params, rows, sizes, output_units)
+    return np.append(units, distribution.own_units()) if policy.learn_std else units

@@ -16,8 +16,13 @@ class DivergenceError(FloatingPointError):
 
 
 def require_not_diverged(numbers: Array, owner: str = "policy") -> None:
+    """Raise a `DivergenceError` unless float32 can hold all the `owner`'s `numbers`."""
     if not np.abs(numbers).max() < _LARGEST_FLOAT32:
-        raise DivergenceError(f"an update made the {owner}'s parameters non-finite")
+        raise _diverged(owner)
+
+
+def _diverged(owner: str) -> DivergenceError:
+    return DivergenceError(f"an update made the {owner}'s parameters non-finite")
 
 
 def move_policy(policy: Policy, params: Array, batch: Batch | None = None) -> float:
@@ -42,9 +47,8 @@ def move_policy(policy: Policy, params: Array, batch: Batch | None = None) -> fl
         If the new policy would not be finite. The policy is then unchanged.
     """
     require_not_diverged(params)
-    # An s.d. that overflows, or whose reciprocal does, leaves no distribution either.
-    if (log_stds := params[policy.model.size :]).size:
-        require_not_diverged(np.exp(np.abs(log_stds)))
+    if policy.distribution.has_diverged(policy.own_params(params)):
+        raise _diverged("policy")
     params, kl = policy.within_bounds(params), math.nan
     if batch is not None:
         kl = float(policy.compare(policy.decisions_in(batch), params)[1].mean())

@@ -1,53 +1,81 @@
-"""Stochastic policies: a model of the observation, read as a distribution over actions."""
+"""What every policy does, whatever its model and its distribution."""
 
-import abc
 import copy
 import pickle
 from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from fastpg.compiler.cache import kernel
 from fastpg.data.batch import Batch
 from fastpg.data.spaces import Shape
-from fastpg.envs.registry import as_simulator
 from fastpg.envs.simulator import Simulator
+from fastpg.policies.distributions import distribution_for
+from fastpg.policies.distributions.base import Distribution
 from fastpg.policies.export import exported
 from fastpg.policies.network import NORMALIZED_LIMIT, Layers
-from fastpg.records import Categorical, Decisions, Gaussian
+from fastpg.records import AnyHead, Decisions, Network
 from fastpg.runtime.arrays import Array, finite_array, require_finite
 from fastpg.runtime.seeds import derive_seeds
 from fastpg.runtime.state import State, Stateful
 
-_INITIAL_OUTPUT_GAIN = 0.01  # so that a new network acts almost as a zero linear policy does
 
+class Policy(Stateful):
+    """A model of the observation, whose outputs a distribution reads as random actions.
 
-class Policy(Stateful, abc.ABC):
-    """Observations may be one or an array of them, and `action_mask` is shaped to match."""
+    Make a `NetworkPolicy`, `CategoricalPolicy`, `GaussianPolicy` or `FunctionPolicy`.
+
+    Attributes
+    ----------
+    model : Layers
+    distribution : Distribution
+    learn_std : bool
+        Whether the distribution's own parameters, such as log s.d.s, are learnt.
+    bounds : tuple
+        The lowest and the highest values that learning may give `params`.
+    """
 
     model: Layers
     _params: Array
-    bounds: tuple[Any, Any] = (-np.inf, np.inf)  # that learning keeps the parameters within
-    saved: ClassVar[tuple[str, ...]] = ("params", "model", "key", "draws")
+    bounds: tuple[Array | float, Array | float] = (-np.inf, np.inf)
+    saved: ClassVar[tuple[str, ...]] = ("params", "fixed_own", "model", "key", "draws")
 
-    def __init__(self, simulator: Simulator, seed: int | None) -> None:
+    def __init__(
+        self,
+        simulator: Simulator,
+        distributions: Sequence[type[Distribution]],
+        seed: int | None,
+        *,
+        learn_std: bool,
+    ) -> None:
         self.observation_format = simulator.observation_format
         self.action_format = simulator.action_format
+        self.distribution = distribution_for(self.action_format, distributions)
+        used = {type(part) for part in self.distribution.parts}
+        self._distributions = [kind for kind in distributions if kind in used]
+        self.learn_std = bool(learn_std)
+        self.fixed_own = self.distribution.initial_own()  # read only if they are not learnt
         self._weights_seed, self.key = derive_seeds(seed, 2)
         self.draws = 0  # with `key`, the random state of `act` and `sample`
 
-    @abc.abstractmethod
-    def head(self, params: Array) -> Categorical | Gaussian:
-        """The kernels' view of the distribution."""
+    def _start_from(self, model_params: Array, std: ArrayLike | None) -> None:
+        """Set the first parameters. A subclass calls it once it has made its `model`."""
+        self._adopt(np.append(model_params, self.fixed_own) if self.learn_std else model_params)
+        if std is not None:
+            self.std = std
 
     @property
     def params(self) -> Array:
-        """Every learnt number, as one float64 vector. Assigning copies."""
+        """Every learnt number, as one float64 vector: the model's, then the distribution's own.
+
+        Assigning copies.
+        """
         return self._params
 
     @params.setter
-    def params(self, params: Any) -> None:
+    def params(self, params: ArrayLike) -> None:
         try:
             self._adopt(finite_array("params", params, self._params.shape))
         except ValueError:
@@ -60,46 +88,132 @@ class Policy(Stateful, abc.ABC):
 
     @property
     def is_linear(self) -> bool:
+        """Whether the model is a matrix or a table, and so has `weights` and a `bias`."""
         return self.model.is_linear
 
     @property
     def weights(self) -> Array:
         """A linear policy's [outputs, features] matrix, in the observation's own units.
 
-        With discrete observations it is the table, [outputs, states].
+        With discrete observations it is the table, [outputs, states]. Assign a whole array.
         """
-        matrix = self._linear_matrix()
-        return _read_only(matrix.T.copy() if self.model.table else matrix[:-1].T * self.model.scale)
+        weights, _ = self.model.weights_and_bias(self.params)
+        return _read_only(weights)
 
     @weights.setter
-    def weights(self, weights: Any) -> None:
-        self._set_linear(finite_array("weights", weights, self.weights.shape), self.bias)
+    def weights(self, weights: ArrayLike) -> None:
+        weights = finite_array("weights", weights, self.weights.shape)
+        self.params = self.model.with_weights_and_bias(self.params, weights, self.bias)
 
     @property
     def bias(self) -> Array:
-        """A linear policy's outputs for an observation of zeros. A table has none."""
-        if self.model.table:
-            return _read_only(np.zeros(self.model.outputs))
-        return _read_only(self._linear_matrix()[-1] - self.weights @ self.model.shift)
+        """A linear policy's outputs for an observation of zeros, [outputs]. A table has none."""
+        _, bias = self.model.weights_and_bias(self.params)
+        return _read_only(bias)
 
     @bias.setter
-    def bias(self, bias: Any) -> None:
-        self._set_linear(self.weights, finite_array("bias", bias, self.bias.shape))
+    def bias(self, bias: ArrayLike) -> None:
+        bias = finite_array("bias", bias, self.bias.shape)
+        self.params = self.model.with_weights_and_bias(self.params, self.weights, bias)
+
+    @property
+    def std(self) -> Array:
+        """The standard deviation of each continuous number in the action, as a vector.
+
+        Assign one number or a whole vector. A policy with only discrete actions has none.
+        """
+        std = self.distribution.std(self.own_params(self.params))
+        if not std.size:
+            raise AttributeError(f"a policy for {self.action_format.space} has no std")
+        return _read_only(std)
+
+    @std.setter
+    def std(self, std: ArrayLike) -> None:
+        own, values = self.own_params(self.params), finite_array("std", std).ravel()
+        size = len(self.distribution.std(own))
+        if not size:
+            raise ValueError(f"std is for continuous actions, not {self.action_format.space}")
+        if values.size not in (1, size) or values.min() <= 0:
+            raise ValueError(f"std must be positive, one number or {size}, not {std!r}")
+        own = self.distribution.with_std(own, values + np.zeros(size))
+        if self.learn_std:
+            self.params = np.append(self._params[: self.model.size], own)
+        else:
+            self.fixed_own = own
 
     def act(
         self, observations: Any, *, deterministic: bool = False, action_mask: Any = None
     ) -> Any:
-        """Actions that are ready for `env.step`: clipped to the bounds, in the space's type."""
+        """Actions that are ready for `env.step`: clipped to the bounds, in the space's type.
+
+        Parameters
+        ----------
+        observations
+            One observation, or an array of them with any leading shape. Pass several Dict or Tuple
+            observations as a list.
+        deterministic : bool
+            Take the likeliest action instead of sampling.
+        action_mask : optional
+            Shape (..., options): true for each allowed value of each discrete number in the action.
+            Or a mask as Gymnasium's `space.sample` takes it, with the same leading shape.
+
+        Returns
+        -------
+        action
+            A member of the action space. For several observations, each array in it gains their
+            leading shape, as a Gymnasium vector environment expects.
+
+        Examples
+        --------
+        >>> policy = fastpg.CategoricalPolicy("CartPole-v1")
+        >>> policy.act([0, 0, 0, 0], action_mask=[False, True])
+        1
+        >>> policy.act(np.zeros((5, 4))).shape
+        (5,)
+        """
         clipped, _, _, leading = self._choose(observations, action_mask, deterministic)
         return self.action_format.for_environment(clipped, leading)
 
-    def sample(self, observations: Any, *, action_mask: Any = None) -> tuple[Any, Any]:
-        """Unclipped actions and their log-probabilities, as learning needs them."""
+    def sample(self, observations: Any, *, action_mask: Any = None) -> tuple[Any, Array]:
+        """Unclipped actions and their log-probabilities, as learning needs them.
+
+        Parameters
+        ----------
+        observations, action_mask
+            As for `act`.
+
+        Returns
+        -------
+        actions
+            As from `act`, but not clipped.
+        log_probs : ndarray
+            Of the observations' leading shape: a NumPy scalar for one observation.
+        """
         _, actions, log_probs, leading = self._choose(observations, action_mask, False)
         return self.action_format.for_environment(actions, leading), log_probs.reshape(leading)[()]
 
-    def log_prob(self, observations: Any, actions: Any, *, action_mask: Any = None) -> Any:
-        """Log-probabilities, or log-densities of unclipped actions, computed in float64."""
+    def log_prob(self, observations: Any, actions: Any, *, action_mask: Any = None) -> Array:
+        """Log-probabilities, or log-densities of unclipped actions, computed in float64.
+
+        Parameters
+        ----------
+        observations, action_mask
+            As for `act`.
+        actions
+            One for each observation: as `sample` gives them, as a list of single actions, or as a
+            batch holds them.
+
+        Returns
+        -------
+        ndarray
+            Of the observations' leading shape: a NumPy scalar for one observation.
+
+        Examples
+        --------
+        >>> policy = fastpg.CategoricalPolicy("CartPole-v1")
+        >>> np.exp(policy.log_prob(np.zeros((2, 4)), [0, 1])).round(3).tolist()
+        [0.5, 0.5]
+        """
         decisions, leading = self.decisions(observations, actions, action_mask, np.float64)
         log_probs = self.log_probs_of(decisions, self.params)
         if np.isnan(log_probs).any():
@@ -107,35 +221,59 @@ class Policy(Stateful, abc.ABC):
         return log_probs.reshape(leading)[()]
 
     def state(self) -> State:
-        return super().state() | {"key_order": self.observation_format.key_order}
+        """All that changes as it learns and acts, and the order of its spaces' keys."""
+        return super().state() | {
+            "key_order": self.observation_format.key_order,
+            "action_key_order": self.action_format.key_order,
+        }
 
     def restore(self, state: State) -> None:
-        """The weights keep their meaning, whichever way this policy's space lists its keys."""
-        observation_format = self.observation_format.in_key_order(state["key_order"])
+        """Go back to a result of `state`, whichever way this policy's spaces list their keys."""
+        observations = self.observation_format.in_key_order(state["key_order"])
+        actions = self.action_format.in_key_order(state["action_key_order"])
         super().restore(state)
-        self.observation_format = observation_format
+        if actions is not self.action_format:
+            self.distribution = distribution_for(actions, self._distributions)
+        self.observation_format, self.action_format = observations, actions
 
     def behavior(self) -> bytes:
         """A snapshot that changes whenever the distribution of actions does."""
         return pickle.dumps(self.state() | {"key": None, "draws": None})
 
     def recipe(self) -> State:
-        """The constructor's arguments that decide the policy's shape."""
-        return {"hidden": list(self.model.hidden), "activation": self.model.activation}
+        """The constructor's arguments that decide the policy's shape, by name."""
+        shape = {"hidden": list(self.model.hidden), "activation": self.model.activation}
+        return shape | {"learn_std": self.learn_std} if self.fixed_own.size else shape
 
     def within_bounds(self, params: Array) -> Array:
+        """`params`, clipped to `bounds`."""
         return params if self.bounds is Policy.bounds else np.clip(params, *self.bounds)
 
     def export(self) -> Array:
-        """The policy as plain data, for `fastpg.kernels` and C. Save it with `.tofile(path)`."""
+        """The policy as plain data, for `fastpg.kernels.act` and C's `fastpg_act`.
+
+        Returns
+        -------
+        ndarray
+            A vector of int64 words. Save it with `.tofile(path)`.
+
+        Examples
+        --------
+        >>> data = fastpg.CategoricalPolicy("CartPole-v1").export()
+        >>> fastpg.kernels.act(data, np.zeros((5, 4))).shape
+        (5, 1)
+        """
         network, head = self.records()
-        return exported(self.model, network, head, self.observation_format.states)
+        return exported(
+            self.model, network, self.distribution, head, self.observation_format.states
+        )
 
     def copy(self) -> Self:
+        """An independent policy with the same parameters and random state."""
         return copy.deepcopy(self)
 
     def decisions(
-        self, observations: Any, actions: Any, action_mask: Any, dtype: Any = np.float32
+        self, observations: Any, actions: Any, action_mask: Any, dtype: DTypeLike = np.float32
     ) -> tuple[Decisions, Shape]:
         """Checked rows for the kernels, and the shape that they were flattened from."""
         rows, leading = self.observation_format.rows(observations, dtype)
@@ -143,16 +281,27 @@ class Policy(Stateful, abc.ABC):
         taken = self.action_format.rows(actions, leading, dtype)
         return Decisions(rows, masks, masks.shape[1], taken), leading
 
-    def decisions_in(self, batch: Batch, dtype: Any = np.float32) -> Decisions:
+    def decisions_in(self, batch: Batch, dtype: DTypeLike = np.float32) -> Decisions:
+        """The steps of a batch as checked rows for the kernels."""
         return self.decisions(batch.observations, batch.actions, batch.action_masks, dtype)[0]
 
-    def records(self, params: Array | None = None, **passes: bool) -> tuple[Any, Any]:
+    def own_params(self, params: Array) -> Array:
+        """The distribution's own parameters when the policy's are `params`, in their precision."""
+        return params[self.model.size :] if self.learn_std else self.fixed_own.astype(params.dtype)
+
+    def head(self, params: Array) -> AnyHead:
+        """The distribution as kernels take it, when the policy's parameters are `params`."""
+        learnt_at = self.model.size if self.learn_std else -1
+        return self.distribution.head(self.own_params(params), learnt_at)
+
+    def records(self, params: Array | None = None, **passes: bool) -> tuple[Network, AnyHead]:
         """The model and the head, computing in the precision of `params` or else in float32."""
         if params is None:
             params = self.params.astype(np.float32)
         return self.model.record(params, **passes), self.head(params)
 
     def log_probs_of(self, decisions: Decisions, params: Array) -> Array:
+        """One log-probability per row of `decisions`, under `params` and in their precision."""
         rows = len(decisions.observations)
         tasks, threads = self.model.split(rows)
         scratch, out = self.model.scratch(threads, params.dtype), np.empty(rows, params.dtype)
@@ -177,30 +326,19 @@ class Policy(Stateful, abc.ABC):
         """Normalise observations anew. With `keep_behavior`, the first layer makes up for it."""
         model = self.model
         if keep_behavior:
-            params = self._params.copy()
-            first = model.matrices(params)[0]
-            first[-1] += (first[:-1] * (model.scale * (shift - model.shift))[:, None]).sum(axis=0)
-            first[:-1] *= (model.scale / scale)[:, None]
-            self.params = params
+            self.params = model.compensated(self.params, shift, scale)
         model.rescale(shift, scale, model.limit if keep_behavior else NORMALIZED_LIMIT)
 
     def require_fit(self, simulator: Simulator) -> None:
-        pairs: Any = (
-            ("observations", self.observation_format, simulator.observation_format),
-            ("actions", self.action_format, simulator.action_format),
-        )
-        for what, ours, theirs in pairs:
-            if ours is not theirs and not ours.matches(theirs):
-                raise ValueError(
-                    f"the policy does not fit {simulator.name}: its {what} are {ours.space}, "
-                    f"but the environment's are {theirs.space}"
-                )
-        ours, theirs = self.observation_format, simulator.observation_format
-        if ours.is_keyed_unlike(theirs) and not simulator.flattens_in_any_order:
-            raise ValueError(
-                f"the policy reads the keys {ours.key_order}, but {simulator.name} is compiled to "
-                f"write {theirs.key_order}; list its keys in the policy's order"
+        """Raise unless it can run in `simulator`, which is then ready for its order of keys."""
+        observations, actions = self.observation_format, self.action_format
+        if not observations.matches(simulator.observation_format):
+            raise _misfit(
+                simulator, "observations", observations.space, simulator.observation_format.space
             )
+        if not actions.matches(simulator.action_format):
+            raise _misfit(simulator, "actions", actions.space, simulator.action_format.space)
+        simulator.follow_keys(observations, actions)
         require_finite("policy.params", self.params)
 
     def explain_failure(self, decisions: Decisions) -> NoReturn:
@@ -220,7 +358,8 @@ class Policy(Stateful, abc.ABC):
     ) -> tuple[Array, Array, Array, Shape]:
         rows, leading = self.observation_format.rows(observations)
         masks, count = self.action_format.mask_rows(mask, leading), len(rows)
-        clipped, actions = np.empty((2, count, self.action_format.size), self.action_format.dtype)
+        shape, dtype = (count, self.action_format.size), self.action_format.dtype
+        clipped, actions = np.empty(shape, dtype), np.empty(shape, dtype)
         decisions = Decisions(rows, masks, masks.shape[1], clipped)
         log_probs = np.empty(count, np.float32)
         tasks, threads = self.model.split(count)
@@ -231,123 +370,15 @@ class Policy(Stateful, abc.ABC):
         self.draws += 0 if greedy else count
         return clipped, actions, log_probs, leading
 
-    def _linear_matrix(self) -> Array:
-        if not self.is_linear:
-            raise ValueError("only a linear policy has weights and a bias; use params")
-        return self.model.matrices(self.params)[0]
 
-    def _set_linear(self, weights: Array, bias: Array) -> None:
-        params = self._params.copy()
-        matrix = self.model.matrices(params)[0]
-        if self.model.table:
-            matrix[:] = weights.T + bias
-        else:
-            matrix[:-1], matrix[-1] = (
-                (weights / self.model.scale).T,
-                bias + weights @ self.model.shift,
-            )
-        self.params = params
+def _misfit(simulator: Simulator, what: str, ours: object, theirs: object) -> ValueError:
+    return ValueError(
+        f"the policy does not fit {simulator.name}: its {what} are {ours}, "
+        f"but the environment's are {theirs}"
+    )
 
 
 def _read_only(array: Array) -> Array:
     """Editing a derived array would silently change nothing."""
     array.flags.writeable = False
     return array
-
-
-class CategoricalPolicy(Policy):
-    """A softmax over each choice of a Discrete or MultiDiscrete action."""
-
-    def __init__(
-        self,
-        env: Any,
-        *,
-        hidden: Sequence[int] = (),
-        activation: str = "tanh",
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(as_simulator(env), seed)
-        actions = self.action_format
-        if not actions.discrete:
-            raise ValueError(f"{actions.space} is not discrete; use GaussianPolicy")
-        self.model = Layers(self.observation_format, hidden, actions.options, activation)
-        self._adopt(self.model.initial_params(self._weights_seed, _INITIAL_OUTPUT_GAIN))
-
-    def head(self, params: Array) -> Categorical:
-        actions = self.action_format
-        return Categorical(actions.size, actions.choices, actions.low)
-
-
-class Gaussians(Policy):
-    """Normal actions around a model's outputs."""
-
-    saved = (*Policy.saved, "_fixed_log_std")
-
-    def __init__(self, simulator: Simulator, seed: int | None, *, learn_std: bool) -> None:
-        super().__init__(simulator, seed)
-        if self.action_format.discrete:
-            raise ValueError(f"{self.action_format.space} is not continuous; use CategoricalPolicy")
-        self.learn_std, self._fixed_log_std = bool(learn_std), np.zeros(self.action_format.size)
-
-    def _set_initial_std(self, std: Any) -> None:
-        span = self.action_format.high.astype(np.float64) - self.action_format.low
-        self.std = np.where((span > 0) & (span < 1e30), span / 4, 0.5) if std is None else std
-
-    @property
-    def std(self) -> Array:
-        return _read_only(np.exp(self.head(self.params).log_std))
-
-    @std.setter
-    def std(self, std: Any) -> None:
-        size, values = self.action_format.size, finite_array("std", std).ravel()
-        if values.size not in (1, size) or values.min() <= 0:
-            raise ValueError(f"std must be positive, one number or {size}, not {std!r}")
-        log_std = np.log(values) + np.zeros(size)
-        if self.learn_std:
-            self.params = np.append(self._params[: self.model.size], log_std)
-        else:
-            self._fixed_log_std = log_std
-
-    def recipe(self) -> State:
-        return super().recipe() | {"learn_std": self.learn_std}
-
-    def head(self, params: Array) -> Gaussian:
-        actions = self.action_format
-        if self.learn_std:
-            log_std, learnt_at = params[self.model.size :], self.model.size
-        else:
-            log_std, learnt_at = self._fixed_log_std.astype(params.dtype), -1
-        return Gaussian(actions.size, log_std, learnt_at, actions.low, actions.high)
-
-
-class GaussianPolicy(Gaussians):
-    """Independent normal actions whose standard deviations do not depend on the observation.
-
-    `std` is one number or one per action. It defaults to a quarter of the action's range, or to
-    0.5 where that is unbounded. With `learn_std`, its logarithms are the last of `params`.
-    """
-
-    def __init__(
-        self,
-        env: Any,
-        *,
-        hidden: Sequence[int] = (),
-        activation: str = "tanh",
-        std: Any = None,
-        learn_std: bool = True,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(as_simulator(env), seed, learn_std=learn_std)
-        size = self.action_format.size
-        self.model = Layers(self.observation_format, hidden, size, activation)
-        weights = self.model.initial_params(self._weights_seed, _INITIAL_OUTPUT_GAIN)
-        self._adopt(np.append(weights, np.zeros(size * self.learn_std)))
-        self._set_initial_std(std)
-
-
-def default_policy(simulator: Simulator, *, seed: int | None, **shape: Any) -> Policy:
-    if not simulator.action_format.discrete:
-        return GaussianPolicy(simulator, seed=seed, **shape)
-    if "std" in shape:
-        raise ValueError(f"std is for continuous actions, not {simulator.action_format.space}")
-    return CategoricalPolicy(simulator, seed=seed, **shape)

@@ -1,9 +1,10 @@
-"""A hand-made control law as a policy."""
+"""A policy around a law: a function that the user wrote, from observations to mean actions."""
 
-from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastpg.compiler.user_code import (
     UserCode,
@@ -12,21 +13,29 @@ from fastpg.compiler.user_code import (
     described,
     explained,
 )
-from fastpg.data.spaces import ObservationFormat
+from fastpg.data.observations import ObservationFormat
+from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
-from fastpg.policies.base import Gaussians
+from fastpg.policies.base import Policy
+from fastpg.policies.distributions.gaussian import Gaussian
 from fastpg.policies.network import Layers, pass_arguments
+from fastpg.policies.standard import require_served
 from fastpg.records import Decisions
 from fastpg.runtime.arrays import Array, as_array, finite_array
 from fastpg.runtime.checks import whole_number
 
 MAX_LAW_PARAMETERS = 1024
 
+Mean: TypeAlias = Callable[[Array, Array, Array], object]
+Bounds: TypeAlias = ArrayLike | Sequence[float | None] | Sequence[Sequence[float | None]]
+
 
 class Law(Layers):
     """The user's function, behind the same three passes as a network."""
 
-    def __init__(self, observations: ObservationFormat, outputs: int, mean: Any, size: int) -> None:
+    def __init__(
+        self, observations: ObservationFormat, outputs: int, mean: Mean, size: int
+    ) -> None:
         super().__init__(observations, (), outputs, "tanh")
         self.mean, self.size, self.table, self.sample_seconds = mean, size, False, 3e-8
         self._compiled = _Compiled()
@@ -59,7 +68,7 @@ class Law(Layers):
             )
         return int(compiled[name, dtype])
 
-    def units(self, params: Array, observations: Array, sizes: Array, output_sizes: Any) -> Array:
+    def units(self, params: Array, observations: Array, sizes: Array, output_sizes: Array) -> Array:
         rows = np.ascontiguousarray(observations[:: len(observations) // 256 + 1], np.float64)
         units, nudges = np.maximum(np.abs(params), 1), 1e-6 * np.maximum(np.abs(params), 1e-3)
         outputs = self.evaluate(params, rows)
@@ -82,38 +91,62 @@ class _Compiled(dict[Any, Any]):
         return _Compiled, ()
 
 
-class FunctionPolicy(Gaussians):
+class FunctionPolicy(Policy):
     """Gaussian noise of fixed `std` around your `mean(observation, params, out)`.
 
     The function fills `out` with the action and only reads the rest. Numba compiles it, and it is
     differentiated for you.
-    `bounds` holds one (low, high) per parameter, with None for no limit; learning stays inside.
+
+    Parameters
+    ----------
+    env : str, environment or callable
+        Its actions must be a Box.
+    mean : callable
+    params : array_like
+        The starting values, which become one float64 vector.
+    std : float or array_like, optional
+        As for `GaussianPolicy`.
+    bounds : sequence, optional
+        One (low, high) per parameter, with None for no limit. Learning stays inside.
+    seed : int, optional
+        For `act` and `sample`.
+
+    Examples
+    --------
+    >>> def proportional(observation, params, out):
+    ...     out[0] = -params[0] * observation[0]
+    >>> policy = fastpg.FunctionPolicy("MovingParticle", proportional, [2.0], bounds=[(0, 5)])
+    >>> policy.act([0.25], deterministic=True).tolist()
+    [-0.5]
     """
 
     def __init__(
         self,
-        env: Any,
-        mean: Callable[[Array, Array, Array], object],
-        params: Any,
+        env: EnvLike,
+        mean: Mean,
+        params: ArrayLike,
         *,
-        std: Any = None,
-        bounds: Any = None,
+        std: ArrayLike | None = None,
+        bounds: Bounds | None = None,
         seed: int | None = None,
     ) -> None:
         check_function("mean", mean, ("observation", "params", "out"))
-        super().__init__(as_simulator(env), seed, learn_std=False)
+        simulator = as_simulator(env)
+        require_served(simulator, Gaussian)
+        super().__init__(simulator, [Gaussian], seed, learn_std=False)
         start = finite_array("params", np.ravel(as_array("params", params)))
         size = whole_number("the number of params", start.size, most=MAX_LAW_PARAMETERS)
-        self.model: Law = Law(self.observation_format, self.action_format.size, mean, size)
-        self._adopt(start)
+        self.model: Law = Law(self.observation_format, self.distribution.outputs, mean, size)
+        self._start_from(start, std)
         self.bounds = self.bounds if bounds is None else _low_and_high(bounds, start)
-        self._set_initial_std(std)
         self.records()  # compiles, so that a mistake shows here
 
     def export(self) -> Array:
+        """Always raises, since only a network can be written as data."""
         raise ValueError("a FunctionPolicy is your own code; call it with its params")
 
     def explain_failure(self, decisions: Decisions) -> NoReturn:
+        """Raise the reason why there was no finite action, with whatever `mean` raised."""
         rows = decisions.observations.astype(np.float64)
         broken = ~np.isfinite(self.model.evaluate(self.params, rows)).all(axis=1)
         if not broken.any() or not np.isfinite(rows).all():
@@ -126,7 +159,7 @@ class FunctionPolicy(Gaussians):
         raise ValueError(problem)
 
 
-def _low_and_high(bounds: Any, params: Array) -> tuple[Array, Array]:
+def _low_and_high(bounds: Bounds, params: Array) -> tuple[Array, Array]:
     """Pairs as SciPy takes them, or else all the lows and then all the highs."""
     table = np.array(bounds, np.float64)  # None becomes NaN
     for reading in (table.T,) if table.shape == (2, 2) else (table.T, table):

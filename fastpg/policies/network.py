@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastpg.compiler.cache import kernel
-from fastpg.data.spaces import ObservationFormat
+from fastpg.data.observations import ObservationFormat
 from fastpg.records import BLOCK, RELU, TANH, Network, Scratch, Workspace
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import choice, require_memory, widths
@@ -59,9 +60,11 @@ class Layers(Stateful):
 
     @property
     def is_linear(self) -> bool:
+        """Whether it has no hidden layers."""
         return not self.hidden
 
     def pass_address(self, name: str, dtype: np.dtype[Any]) -> int:
+        """Where the compiled "forward", "backward" or "tangent" pass in this precision is."""
         return _network_pass(name, dtype)
 
     def matrices(self, params: Array) -> list[Array]:
@@ -86,9 +89,38 @@ class Layers(Stateful):
         return params
 
     def rescale(self, shift: Array, scale: Array, limit: float = NORMALIZED_LIMIT) -> None:
+        """From now on, the inputs are clip((observation - shift) * scale, -limit, limit)."""
         self.shift, self.scale, self.limit = shift, scale, limit
 
-    def units(self, params: Array, observations: Array, sizes: Array, output_sizes: Any) -> Array:
+    def compensated(self, params: Array, shift: Array, scale: Array) -> Array:
+        """Parameters that give the same outputs once the inputs have this shift and scale."""
+        params = params.copy()
+        first = self.matrices(params)[0]
+        first[-1] += (first[:-1] * (self.scale * (shift - self.shift))[:, None]).sum(axis=0)
+        first[:-1] *= (self.scale / scale)[:, None]
+        return params
+
+    def weights_and_bias(self, params: Array) -> tuple[Array, Array]:
+        """A linear model as new arrays, [outputs, features] and [outputs], for raw observations."""
+        if not self.is_linear:
+            raise ValueError("only a linear policy has weights and a bias; use params")
+        matrix = self.matrices(params)[0]
+        if self.table:
+            return matrix.T.copy(), np.zeros(self.outputs)
+        weights = matrix[:-1].T * self.scale
+        return weights, matrix[-1] - weights @ self.shift
+
+    def with_weights_and_bias(self, params: Array, weights: Array, bias: Array) -> Array:
+        """A copy of `params` for which `weights_and_bias` gives these. A table absorbs the bias."""
+        params = params.copy()
+        matrix = self.matrices(params)[0]
+        if self.table:
+            matrix[:] = weights.T + bias
+        else:
+            matrix[:-1], matrix[-1] = (weights / self.scale).T, bias + weights @ self.shift
+        return params
+
+    def units(self, params: Array, observations: Array, sizes: Array, output_sizes: Array) -> Array:
         """See `gradients.parameter_units`."""
         units = np.ones(self.size)
         matrices = self.matrices(units)
@@ -123,7 +155,7 @@ class Layers(Stateful):
             limit,
         )
 
-    def scratch(self, workers: int, dtype: Any = np.float32) -> Scratch:
+    def scratch(self, workers: int, dtype: DTypeLike = np.float32) -> Scratch:
         """Memory for `kernels.workspace`, with room for its padding and alignment."""
         input_rows, outputs = self.inputs + 16, self.outputs
         hidden_rows = sum(self.hidden) + len(self.shapes) + outputs + 16
@@ -139,6 +171,7 @@ class Layers(Stateful):
         return max(4 * threads - 3, math.ceil(seconds / _SECONDS_PER_TASK)), threads
 
     def evaluate(self, params: Array, observation_rows: Array) -> Array:
+        """The outputs, [rows, outputs], in the precision of `params`."""
         rows = len(observation_rows)
         tasks, threads = self.split(rows)
         out = np.empty((rows, self.outputs), params.dtype)

@@ -81,10 +81,13 @@ class ExportHeader(NamedTuple):
     shift: int
     scale: int
     choices: int
-    log_std: int
+    own: int
     low: int
     high: int
 
 
-EXPORT_MAGIC = int.from_bytes(b"fastpg\x00\x01", "little")  # the last byte is the version
+# An exported policy's first word. Its last byte is the number of the format.
+EXPORT_FORMAT_1, EXPORT_FORMAT_2 = (int.from_bytes(b"fastpg\0%c" % n, "little") for n in (1, 2))
+# Format 1 has one distribution and stores no tag: whether it takes masks tells which.
+FORMAT_1_MASKED_TAG, FORMAT_1_UNMASKED_TAG = 1, 2
 EXPORT_HEADER_WORDS = len(ExportHeader._fields)

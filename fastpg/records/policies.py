@@ -1,4 +1,4 @@
-"""Models, distributions and their working memory."""
+"""Models, which turn observations into outputs, and their working memory."""
 
 from typing import NamedTuple
 
@@ -19,12 +19,16 @@ class Scratch(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """A thread's memory for one block. A row holds one feature of BLOCK samples."""
+    """The memory in which one thread takes one block of samples through a policy.
+
+    Each field is a matrix whose rows hold one number for each of BLOCK samples, so output i of
+    sample j is `outputs[i * BLOCK + j]`.
+    """
 
     inputs: Buffer
     hidden: Buffer
     outputs: Buffer
-    probabilities: Buffer
+    probabilities: Buffer  # a row per output, for the distribution to use as it likes
     actions: Buffer
     delta: Buffer  # the derivative of the objective with respect to the outputs
     spare: Buffer
@@ -58,24 +62,6 @@ class Network(NamedTuple):
 
 class LinkedNetwork(Network):
     """A network whose forward pass is linked into the kernel, for code that leaves this process."""
-
-
-class Categorical(NamedTuple):
-    """`size` independent choices: the i-th has `choices[i]` logits, numbered from `starts[i]`."""
-
-    size: int
-    choices: Buffer
-    starts: Buffer
-
-
-class Gaussian(NamedTuple):
-    """Independent normal actions. Learnt log s.d.s lie at `learnt_at` in the parameters, or -1."""
-
-    size: int
-    log_std: Buffer
-    learnt_at: int
-    low: Buffer
-    high: Buffer
 
 
 class Decisions(NamedTuple):

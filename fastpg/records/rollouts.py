@@ -13,7 +13,7 @@ SIMULATOR_FAILED, BAD_OBSERVATION, BAD_REWARD, BAD_ACTION, ENDLESS_EPISODE = ran
 
 
 class Block(NamedTuple):
-    """`fastpg_block` in fastpg.h."""
+    """The instances that one call of a simulator resets or steps: `fastpg_block` in fastpg.h."""
 
     size: int
     context: Buffer
@@ -47,7 +47,7 @@ class Functions(NamedTuple):
 
 
 class Fleet(NamedTuple):
-    """One row per running instance of a simulator."""
+    """The copies of a simulator that run side by side, with a row for each one's open episode."""
 
     states: Buffer
     simulator_streams: Buffer
@@ -102,7 +102,10 @@ class Groups(NamedTuple):
 
 
 class Tape(NamedTuple):
-    """One row per recorded step. `episodes` and `times` are written only when steps are packed."""
+    """The memory that a rollout records into, with one row per step.
+
+    `episodes` and `times` are written only when steps are packed; see `Plan`.
+    """
 
     decisions: Decisions
     log_probs: Buffer

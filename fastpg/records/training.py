@@ -1,7 +1,8 @@
 """Optimisers and minibatch training."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
+from fastpg.records.heads import AnyHead
 from fastpg.records.launch import Buffer
 from fastpg.records.policies import Decisions, Network, Scratch
 
@@ -47,7 +48,7 @@ class Trainee(NamedTuple):
 class Behavior(NamedTuple):
     """What an actor needs besides: what was done at each step, and how likely it was then."""
 
-    head: Any
+    head: AnyHead
     taken: Decisions
     log_probs: Buffer
     entropy_weight: float

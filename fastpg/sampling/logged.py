@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastpg.data.batch import Batch, episodes_from_state
 from fastpg.policies.base import Policy
@@ -13,12 +14,12 @@ def logged_episode(
     policy: Policy,
     observations: Any,
     actions: Any,
-    rewards: Any,
+    rewards: ArrayLike,
     *,
     terminated: bool = True,
     final_observation: Any = None,
     params: Array | None = None,
-    log_probs: Any = None,
+    log_probs: ArrayLike | None = None,
     action_masks: Any = None,
 ) -> Batch:
     """Everything is checked and copied. `log_probs` default to the policy's, under `params`."""

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from fastpg.data.batch import Batch
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
-from fastpg.policies.base import Policy, default_policy
+from fastpg.policies.base import Policy
+from fastpg.policies.standard import default_policy
 from fastpg.runtime.checks import fraction, whole_number
 from fastpg.runtime.seeds import derive_seeds
 from fastpg.runtime.state import State, Stateful

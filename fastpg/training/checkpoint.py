@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from fastpg.data.batch import episodes_from_state, episodes_state
-from fastpg.policies.base import CategoricalPolicy, GaussianPolicy, Policy
+from fastpg.policies.base import Policy
+from fastpg.policies.standard import STANDARD_POLICIES
 from fastpg.runtime.files import PathLike
 from fastpg.runtime.state import State
 from fastpg.training.algorithm import POLICY_SHAPE, Algorithm
@@ -17,7 +18,7 @@ from fastpg.training.schedules import Linear
 FORMAT = "fastpg checkpoint"
 VERSION = 2
 
-POLICIES = {kind.__name__: kind for kind in (CategoricalPolicy, GaussianPolicy)}
+POLICIES = {kind.__name__: kind for kind in STANDARD_POLICIES}
 
 _SAVED_APART = ("env", "policy", "executor", *POLICY_SHAPE)
 

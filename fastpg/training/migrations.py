@@ -46,7 +46,9 @@ def _from_format_1(tree: State) -> None:
     }
 
     learnt = tree["learnt"]
-    learnt["policy"]["key_order"] = None  # which is that of the environment
+    policy = learnt["policy"]
+    policy["key_order"] = policy["action_key_order"] = None  # which is that of the environment
+    policy["fixed_own"] = policy.pop("_fixed_log_std", np.zeros(0))
     learnt.setdefault("policy_was_supplied", True)
     if "observed" in learnt:
         learnt["scaler"] = {"observed": learnt["observed"]}

@@ -79,13 +79,43 @@ def _choose(policy: Any, observations: Any, stream: Held, action_mask: Any) -> A
 
 @_public
 def act(policy: Any, observations: Any, action_mask: Any = None) -> Any:
-    """The most likely actions of `policy.export()`, as float32 rows that are ready to apply."""
+    """The most likely actions of an exported policy.
+
+    Parameters
+    ----------
+    policy : ndarray
+        The result of `policy.export()`.
+    observations : ndarray
+        Shape (..., features), flattened as in a batch.
+    action_mask : ndarray, optional
+        Shape (..., options): true for each value that is allowed.
+
+    Returns
+    -------
+    ndarray
+        Shape (..., action size): flat float32 actions, clipped to the bounds.
+    """
     return _choose(policy, observations, Held(null(np.int64), None), action_mask)[0]
 
 
 @_public
 def sample(policy: Any, observations: Any, stream: Any, action_mask: Any = None) -> Any:
-    """Clipped actions, unclipped ones and log-probabilities. `stream[0]` is a seed; it advances."""
+    """Draw actions from an exported policy.
+
+    Parameters
+    ----------
+    policy, observations, action_mask
+        As for `act`.
+    stream : ndarray
+        One int64 of random state. Start it as a seed; each call advances it.
+
+    Returns
+    -------
+    clipped, unclipped : ndarray
+        Shape (..., action size): flat float32 actions.
+    log_probs : ndarray
+        One for each observation, in a flat array.
+    """
     if not _is_stream(stream) or not stream.size:
         raise ValueError("stream must be a writable int64 array of one element")
     return _choose(policy, observations, Held(data_of(stream, np.int64), stream), action_mask)

@@ -1,7 +1,5 @@
 """Running an exported policy. `fastpg.policies.export` describes the data."""
 
-from typing import Any
-
 import numpy as np
 
 from fastpg import records
@@ -9,52 +7,98 @@ from fastpg.compiler.simd.decorators import inline, jit
 from fastpg.compiler.simd.elementary import floor
 from fastpg.compiler.simd.lanes import is_finite, minimum, where
 from fastpg.compiler.simd.memory import is_given, stack_array, viewed_as
-from fastpg.compiler.simd.values import FLOAT32, FLOAT64, INT32, Pointer, pointer_at
+from fastpg.compiler.simd.values import FLOAT32, FLOAT64, INT64, Pointer, pointer_at
 from fastpg.kernels import policy
+from fastpg.kernels.joint import part_at
 from fastpg.kernels.streams import draw
 from fastpg.kernels.workspace import workspace
 from fastpg.records import (
     BLOCK,
-    EXPORT_MAGIC,
+    EXPORT_FORMAT_1,
+    EXPORT_FORMAT_2,
+    EXPORT_HEADER_WORDS,
+    EXPORTABLE,
+    FORMAT_1_MASKED_TAG,
+    FORMAT_1_UNMASKED_TAG,
+    PART_WORDS,
     Acting,
-    Categorical,
     Decisions,
     ExportHeader,
-    Gaussian,
+    Head,
+    JointHead,
     LinkedNetwork,
+    Part,
     Scratch,
     Task,
+    joint_head_class,
 )
+
+# This code is compiled before any policy is seen, so its head can stand for any distribution.
+_ExportedHead = joint_head_class(tuple(EXPORTABLE))
+_TAGS = tuple(kind.tag for kind in EXPORTABLE)
 
 
 @inline
 def header_of(data: Pointer) -> ExportHeader:
-    return ExportHeader._make(data[index] for index in range(records.EXPORT_HEADER_WORDS))
+    return ExportHeader._make(data[index] for index in range(EXPORT_HEADER_WORDS))
 
 
 @inline
-def _parts(data: Pointer) -> tuple[Any, ...]:
-    header: Any = header_of(data)
-    reals, integers = viewed_as(data, FLOAT32), viewed_as(data, INT32)
-    network = LinkedNetwork(
-        0,
-        0,
-        0,
-        reals + 2 * header.params,
-        data + header.shapes,
-        *(header.layers, header.size, header.inputs, header.outputs, header.activation),
-        header.states,
-        reals + 2 * header.shift,
-        reals + 2 * header.scale,
-        header.limit.reinterpreted(FLOAT64),
+def _network_in(data: Pointer) -> LinkedNetwork:
+    header, reals = header_of(data), viewed_as(data, FLOAT32)
+    return LinkedNetwork(
+        forward=0,
+        backward=0,
+        tangent=0,
+        params=reals + 2 * header.params,
+        shapes=data + header.shapes,
+        layers=header.layers,
+        size=header.size,
+        inputs=header.inputs,
+        outputs=header.outputs,
+        activation=header.activation,
+        table=header.states,
+        shift=reals + 2 * header.shift,
+        scale=reals + 2 * header.scale,
+        limit=viewed_as(data, FLOAT64)[ExportHeader._fields.index("limit")],
     )
-    categorical = Categorical(header.action_size, data + header.choices, integers + 2 * header.low)
-    bounds = reals + 2 * header.low, reals + 2 * header.high
-    return (
-        network,
-        categorical,
-        Gaussian(header.action_size, reals + 2 * header.log_std, -1, *bounds),
+
+
+@inline
+def _stored_parts(header: ExportHeader) -> int:
+    """How many rows the table after the header has: none in format 1."""
+    return (header.shapes - EXPORT_HEADER_WORDS) // PART_WORDS
+
+
+@inline
+def _format_1_part(header: ExportHeader) -> Pointer:
+    """The table of one row that format 1 leaves out."""
+    tag = where(header.mask_size != 0, FORMAT_1_MASKED_TAG, FORMAT_1_UNMASKED_TAG)
+    part = Part(tag, header.action_size)
+    table = stack_array(PART_WORDS, INT64)
+    for index, word in enumerate(part):
+        table[index] = word
+    return table
+
+
+@inline
+def _head_in(data: Pointer, parts: Pointer, part_count: int) -> JointHead:
+    header, reals = header_of(data), viewed_as(data, FLOAT32)
+    whole = Head(
+        size=header.action_size,
+        choices=data + header.choices,
+        low=reals + 2 * header.low,
+        high=reals + 2 * header.high,
+        own=reals + 2 * header.own,
+        learnt_at=-1,
     )
+    return _ExportedHead(header.action_size, whole, parts, part_count)
+
+
+@inline
+def _has_known_format(data: Pointer) -> bool:
+    header = header_of(data)
+    return (header.magic == EXPORT_FORMAT_1) | (header.magic == EXPORT_FORMAT_2)
 
 
 @inline
@@ -64,16 +108,17 @@ def _data_of(described: Pointer) -> Pointer:
 
 @jit
 def is_intact(data: Pointer, size: int) -> bool:
-    if (
-        not is_given(data)
-        or size < 8 * records.EXPORT_HEADER_WORDS
-        or size != 8 * header_of(data).words
-    ):
+    if not is_given(data) or size < 8 * EXPORT_HEADER_WORDS or size != 8 * header_of(data).words:
         return False
     total = 0
     for index in range(size // 8):
         total += data[index] * (2 * index + 1)
-    return bool(data[0] == EXPORT_MAGIC) & (total == 0)
+    if total != 0 or not _has_known_format(data):
+        return False
+    known = True  # a later fastpg may have written a distribution that this one lacks
+    for index in range(_stored_parts(header_of(data))):
+        known &= part_at(data + EXPORT_HEADER_WORDS, index).tag in _TAGS
+    return known
 
 
 def open_policy(described: Pointer) -> int:
@@ -88,9 +133,11 @@ def open_policy(described: Pointer) -> int:
 
 
 @jit
-def _act_in_blocks(request: Acting, header: ExportHeader, network: Any, head: Any) -> int:
-    rows = header.input_rows, header.hidden_rows, header.widest
-    work = workspace(Scratch(request.scratch, 0, *rows), Task(0, 1, 0, 0, 0))
+def _act_in_blocks(
+    request: Acting, header: ExportHeader, network: LinkedNetwork, head: JointHead
+) -> int:
+    scratch = Scratch(request.scratch, 0, header.input_rows, header.hidden_rows, header.widest)
+    work = workspace(scratch, Task(number=0, total=1, worker=0, poll=0, job=0))
     streams, log_probs = stack_array(BLOCK, np.int64), stack_array(BLOCK, np.float32)
     mask_size, sampling = (
         where(is_given(request.masks), header.mask_size, 0),
@@ -117,20 +164,21 @@ def _act_in_blocks(request: Acting, header: ExportHeader, network: Any, head: An
     return 0
 
 
-def act(request: Acting) -> Any:
+def act(request: Acting) -> int:
+    """`fastpg_act` in fastpg.h."""
     arrays = is_given(request.observations) & is_given(request.actions) & is_given(request.scratch)
     if not (arrays and is_given(request.data) and request.size >= 0):
         return records.BAD_ARGUMENT
-    if request.data[0] != EXPORT_MAGIC:
+    if not _has_known_format(request.data):
         return records.BAD_POLICY
-    header = header_of(request.data)
-    network, categorical, gaussian = _parts(request.data)
+    header, network = header_of(request.data), _network_in(request.data)
     for index in range(request.size * header.inputs):
         seen = request.observations[index] - network.shift[0]
         if not is_finite(seen) or (
             header.states and not (0 <= seen < header.states and seen == floor(seen))
         ):
             return records.NO_ACTION
-    if header.mask_size:
-        return _act_in_blocks(request, header, network, categorical)
-    return _act_in_blocks(request, header, network, gaussian)
+    parts, part_count = request.data + EXPORT_HEADER_WORDS, _stored_parts(header)
+    if header.magic == EXPORT_FORMAT_1:
+        parts, part_count = _format_1_part(header), 1
+    return _act_in_blocks(request, header, network, _head_in(request.data, parts, part_count))

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fastpg.data.batch import Batch
-from fastpg.data.spaces import ObservationFormat
+from fastpg.data.observations import ObservationFormat
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.features import quadratic_features
 from fastpg.learning.linear_algebra import cross_products, solve_with_ridge

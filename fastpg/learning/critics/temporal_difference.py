@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpg.data.batch import Batch
-from fastpg.data.spaces import ObservationFormat
+from fastpg.data.observations import ObservationFormat
 from fastpg.learning.critics.features import state_terms
 from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
 from fastpg.runtime.arrays import Array

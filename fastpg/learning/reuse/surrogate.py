@@ -8,7 +8,6 @@ from fastpg.learning.gradients import weighted_scores
 from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
 from fastpg.learning.reuse.episodes import EpisodeStore
 from fastpg.learning.trust_region import Fisher, scale_to_kl
-from fastpg.policies.base import Gaussians
 from fastpg.runtime.arrays import Array
 
 # A policy with more parameters than this is searched along two directions instead, since the
@@ -19,7 +18,6 @@ _LARGEST_LOG_WEIGHT = 1.25  # higher is less biased, but lets a few old steps do
 _DAMPING = 0.007  # higher leans from the natural gradient to the plain one, which is steadier
 _LONGEST_STEP = 0.9  # in `parameter_units`; bounds how fast logits grow once KL no longer does
 _CAUTION = 6.0  # a gain this many times its noise earns half a step; higher is slower but safer
-_MOST_CROSSED_ACTIONS = 6  # beyond it, products of pairs of actions would swamp the regression
 
 
 class Surrogate:
@@ -32,7 +30,7 @@ class Surrogate:
         log_probs = self._policy.log_probs_of(store.taken, params)
         self.shares = self.weights(store.log_weights(params, log_probs))
 
-        nuisance = self._curvature_terms()
+        nuisance = self._control_variates()
         self._basis = np.diag(units) if params.size <= MOST_REGRESSED else None
         self._scores = np.zeros((len(batch), 0))
         if self._basis is not None:
@@ -66,7 +64,7 @@ class Surrogate:
         The step fills the trust region only as far as the gain stands out from that error.
         """
         assert self._basis is not None
-        params, bounds = self._policy.params, self._policy.bounds
+        params, (low, high) = self._policy.params, self._policy.bounds
         free = np.ones(self._basis.shape[1], np.bool_)
         for _ in range(2):  # again, without the parameters that would push against their bounds
             basis, scores = self._basis[:, free], self._centred(self._scores[:, free])
@@ -79,7 +77,7 @@ class Surrogate:
             damped = natural * fisher + _DAMPING * identity
             solution = solve_with_ridge(damped, gradient, 0)
             step = np.einsum("ij,j", basis, solution)
-            blocked = np.where(step > 0, params >= bounds[1], params <= bounds[0])
+            blocked = np.where(step > 0, params >= high, params <= low)
             if not blocked.any() or len(free) != len(blocked) or blocked.all():
                 break
             free = ~blocked
@@ -98,21 +96,14 @@ class Surrogate:
     def _centred(self, values: Array) -> Array:
         return np.asarray(values - np.einsum("i,i...", self.shares, values))
 
-    def _curvature_terms(self) -> Array:
-        """Products of Gaussian actions' noise. They explain TD errors but give no direction."""
+    def _control_variates(self) -> Array:
+        """Functions of the actions' noise that explain TD errors but give no direction."""
         policy, taken = self._policy, self._store.taken
-        if not isinstance(policy, Gaussians):
+        if policy.action_format.discrete:
             return np.zeros((len(taken.actions), 0))
-        noise = (
-            taken.actions - policy.model.evaluate(policy.params, taken.observations)
-        ) / policy.std
-        first, second = np.triu_indices(noise.shape[1])
-        # The squares of learnt s.d.s are among the scores already.
-        wanted = np.where(
-            first == second, not policy.learn_std, noise.shape[1] <= _MOST_CROSSED_ACTIONS
-        )
-        first, second = first[wanted], second[wanted]
-        return np.asarray(noise[:, first] * noise[:, second] - (first == second))
+        outputs = policy.model.evaluate(policy.params, taken.observations)
+        own = policy.own_params(policy.params)
+        return policy.distribution.control_variates(outputs, taken.actions, own, policy.learn_std)
 
     def _search_few_directions(self, units: Array) -> None:
         """The plain and the natural gradient of every other episode, to be judged on the rest.
