@@ -1,5 +1,6 @@
-"""Policy format 1 and C interface 1 keep working. The files in released/ must never be edited."""
+"""Policy formats 1 and 2 and C interface 1 keep working. Never edit the files in released/."""
 
+import ctypes
 import json
 import shutil
 import subprocess
@@ -17,9 +18,33 @@ EXPECTED = json.loads(POLICY.with_suffix(".json").read_text())
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 
 
-def test_an_exported_policy_acts_as_it_did():
-    actions = kernels.act(np.fromfile(POLICY, np.int64), np.float32(EXPECTED["observations"]))
-    np.testing.assert_allclose(actions, EXPECTED["actions"], rtol=1e-5)
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_exported_policy_acts_as_it_did(version):
+    path = RELEASED / f"policy-format-{version}.bin"
+    expected = json.loads(path.with_suffix(".json").read_text())
+    actions = kernels.act(np.fromfile(path, np.int64), np.float32(expected["observations"]))
+    np.testing.assert_allclose(actions, expected["actions"], rtol=1e-5)
+
+
+def test_format_2_through_the_c_interface():
+    data = np.fromfile(RELEASED / "policy-format-2.bin", np.int64)
+    expected = json.loads((RELEASED / "policy-format-2.json").read_text())
+    function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+    open_policy, act = map(function, c_api.table()[-2:].tolist())
+    policy = np.array([data.ctypes.data, data.nbytes, 0, 0, 0, 0])
+    assert open_policy(policy.ctypes.data) == 0
+    *_, action_size, _, scratch_size = policy
+    seen, scratch = np.float32(expected["observations"]), np.empty(scratch_size, np.float32)
+    actions = np.empty((len(seen), action_size), np.float32)
+    inputs = [data.ctypes.data, len(seen), seen.ctypes.data, 0, 0]
+    acting = np.array([*inputs, actions.ctypes.data, 0, 0, scratch.ctypes.data])
+    assert act(acting.ctypes.data) == 0
+    np.testing.assert_allclose(actions, expected["actions"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+def test_format_1_is_written_where_it_suffices(env):
+    assert fastpg.NetworkPolicy(env).export().tobytes()[:8] == POLICY.read_bytes()[:8]
 
 
 @needs_compiler
