@@ -51,6 +51,6 @@ def test_the_docstring_names_every_argument(name):
 @pytest.mark.parametrize("name", [name for name, x in PUBLIC.items() if ">>>" in (x.__doc__ or "")])
 def test_the_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"fastpg": fastpg, "np": np} | vars(fastpg)
+    names = {"fastpg": fastpg, "np": np}
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)
     assert doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(example).failed == 0

@@ -45,7 +45,7 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         # Function pointers mean nothing in another process.
-        kept = self._own[1]._replace(context=None) if self._own and self.resumable else None
+        kept = self._own[1]._replace(context=np.zeros(0)) if self._own and self.resumable else None
         return self.__dict__ | {"_own": kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

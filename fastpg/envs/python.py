@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastpg.data.actions import ActionFormat
 from fastpg.data.observations import ObservationFormat
 from fastpg.envs._bridge import PythonSimulator
 from fastpg.envs.portable import Env, PortableMaker
@@ -64,7 +65,7 @@ class PythonInstances(Instances):
     """
 
     def __init__(self, simulator: Simulator, count: int, stepped: Iterable[object]) -> None:
-        self._simulator, self._observations = simulator, simulator.observation_format
+        self._observations = simulator.observation_format
         self._actions = simulator.action_format
         self._bridge = PythonSimulator(
             self._observations.size, self._actions.size, self._actions.dtype, simulator.mask_size
@@ -75,18 +76,19 @@ class PythonInstances(Instances):
         self._seal, self._has_run = Seal(stepped), False
         self._scores: list[Score | None] = []  # of the episodes that ended, in order
 
-    @property
-    def undisturbed(self) -> bool:
+    def can_continue(self, actions: ActionFormat) -> bool:
         # The masks of open episodes are laid out for the last policy's order of keys.
-        same_order = self._actions.key_order == self._simulator.policy_actions.key_order
+        same_order = self._actions.key_order == actions.key_order
         return (self._seal.intact and same_order) or not self._has_run
 
     @contextlib.contextmanager
-    def running(self, observations: ObservationFormat, current: Array | None) -> Iterator[None]:
+    def running(
+        self, observations: ObservationFormat, actions: ActionFormat, current: Array | None
+    ) -> Iterator[None]:
         if current is not None:
             observations.rearrange(current, self._observations)
         self._observations, self._has_run = observations, True
-        self._actions = self._simulator.policy_actions
+        self._actions = actions
         self._seal.lift()
         yield
         self._seal.apply()

@@ -30,15 +30,14 @@ class Instances:
         self.states: Array = np.zeros((count, functions.state_size))
         self.gave_masks = True
 
-    @property
-    def undisturbed(self) -> bool:
-        """Whether they are as the last run left them. Others may share a Python environment."""
+    def can_continue(self, actions: ActionFormat) -> bool:
+        """Whether the open episodes are as they were left, and suit a policy with these actions."""
         return True
 
     def running(
-        self, observations: ObservationFormat, current: Array | None
+        self, observations: ObservationFormat, actions: ActionFormat, current: Array | None
     ) -> contextlib.AbstractContextManager[None]:
-        """Brackets a run whose policy reads `observations`, going on from any `current` ones."""
+        """Brackets a run whose policy has these formats, going on from `current` observations."""
         return contextlib.nullcontext()
 
     def reseed(self) -> None:
@@ -75,7 +74,6 @@ class Simulator(abc.ABC):
     def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         self.observation_format = ObservationFormat(observation_space)
         self.action_format = format_for_actions(action_space)
-        self.policy_actions = self.action_format  # the rows of the policy that is about to run
 
     @property
     def has_time_limit(self) -> bool:
@@ -87,8 +85,8 @@ class Simulator(abc.ABC):
         """What to pass as `env` to get this simulator again, in another process too."""
         return self
 
-    def follow_keys(self, observations: ObservationFormat, actions: ActionFormat) -> None:
-        """Get ready for a policy with these formats, whose Dict keys may be in another order."""
+    def require_key_order(self, observations: ObservationFormat, actions: ActionFormat) -> None:
+        """Refuse a policy with these formats, if its order of Dict keys cannot be followed."""
         for what, theirs, ours in (
             ("observations", observations.key_order, self.observation_format.key_order),
             ("actions", actions.key_order, self.action_format.key_order),
@@ -98,7 +96,6 @@ class Simulator(abc.ABC):
                     f"the policy's {what} have the keys {theirs}, but {self.name} is compiled for "
                     f"{ours}; list its keys in the policy's order"
                 )
-        self.policy_actions = self.action_format.in_key_order(actions.key_order)
 
     def check_states(self, states: Array) -> None:  # noqa: B027
         """Refuse state vectors from outside that the dynamics could not safely step from."""

@@ -32,7 +32,7 @@ def from_episode_starts(
 
     Examples
     --------
-    >>> from_episode_starts([1, 0, 1], False)
+    >>> fastpg.from_episode_starts([1, 0, 1], False)
     array([False,  True, False])
     """
     starts = _flags("episode_starts", episode_starts)

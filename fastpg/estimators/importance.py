@@ -62,7 +62,7 @@ def trajectory_log_weights(
 
     Examples
     --------
-    >>> trajectory_log_weights([1, 2, 4], lengths=[2, 1])
+    >>> fastpg.trajectory_log_weights([1, 2, 4], lengths=[2, 1])
     array([3., 4.])
     """
     layout, series, bounds = _episodes(log_ratios, lengths, mask, axis)
@@ -184,7 +184,7 @@ def effective_sample_size(log_weights: ArrayLike) -> float:
 
     Examples
     --------
-    >>> effective_sample_size([0, 0, -np.inf])
+    >>> fastpg.effective_sample_size([0, 0, -np.inf])
     2.0
     """
     return weight_summary(log_weights)[0]

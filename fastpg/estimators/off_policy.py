@@ -121,7 +121,7 @@ def off_policy_value(
 
     Examples
     --------
-    >>> off_policy_value([4, 1, 3], [0, 0, 0], gamma=0.5, episode_ids=["a", "b", "a"],
+    >>> fastpg.off_policy_value([4, 1, 3], [0, 0, 0], gamma=0.5, episode_ids=["a", "b", "a"],
     ...                  times=[1, 0, 0]).value
     3.0
     """

@@ -66,7 +66,7 @@ def discounted_returns(
 
     Examples
     --------
-    >>> discounted_returns([1, 1, 1], gamma=0.5, terminated=[0, 1, 0])
+    >>> fastpg.discounted_returns([1, 1, 1], gamma=0.5, terminated=[0, 1, 0])
     array([1.5, 1. , 1. ])
     """
     return estimate("discounted_returns", locals())
@@ -107,7 +107,7 @@ def n_step_returns(
 
     Examples
     --------
-    >>> n_step_returns([1, 1, 1], [0, 0, 10], gamma=1, n=2, last_value=20)
+    >>> fastpg.n_step_returns([1, 1, 1], [0, 0, 10], gamma=1, n=2, last_value=20)
     array([12., 22., 21.])
     """
     return estimate("n_step_returns", locals())
@@ -198,7 +198,7 @@ def gae(
 
     Examples
     --------
-    >>> gae([1, 1], [2, 2], gamma=1, lam=0.5, last_value=4)
+    >>> fastpg.gae([1, 1], [2, 2], gamma=1, lam=0.5, last_value=4)
     array([2.5, 3. ])
     """
     return estimate("gae", locals())
@@ -293,7 +293,7 @@ def vtrace(
 
     Examples
     --------
-    >>> vtrace([1, 1], [2, 2], [0, 0], gamma=1, last_value=4).targets
+    >>> fastpg.vtrace([1, 1], [2, 2], [0, 0], gamma=1, last_value=4).targets
     array([6., 5.])
     """
     return estimate("vtrace", locals())

@@ -56,7 +56,7 @@ def normalize_advantages(
 
     Examples
     --------
-    >>> normalize_advantages([1, 3, 9], mask=[1, 1, 0])
+    >>> fastpg.normalize_advantages([1, 3, 9], mask=[1, 1, 0])
     array([-1.,  1.,  0.])
     """
     array = as_array("advantages", advantages)

@@ -5,7 +5,7 @@ from typing import Any
 
 from fastpg.compiler.simd.decorators import by_types, inline, jit
 from fastpg.compiler.simd.lanes import Lanes, broadcast, where
-from fastpg.compiler.simd.memory import viewed_as
+from fastpg.compiler.simd.memory import record_of, viewed_as
 from fastpg.compiler.simd.values import FLOAT32, INT32, Pointer
 from fastpg.kernels.heads import kernel_function
 from fastpg.records import BLOCK, PART_WORDS, Head, HeadCode, JointHead, Part, Workspace, head_class
@@ -49,7 +49,7 @@ def _by_tag(name: str, distributions: Sequence[type[HeadCode]]) -> Callable[...,
     def head_for(head: JointHead, part: Part) -> Head:
         share, element = _share_of(head, part), INT32 if distribution.discrete else FLOAT32
         low, high = viewed_as(share.low, element), viewed_as(share.high, element)
-        return head_class(distribution)._make(share._replace(low=low, high=high))
+        return record_of(head_class(distribution), **share._asdict() | {"low": low, "high": high})
 
     def call(head: JointHead, part: Part, *arguments: object) -> object:
         return function(head_for(head, part), *arguments)
@@ -72,7 +72,7 @@ def _on_part(name: str) -> Callable[..., Any]:
 
 _prepare = _on_part("prepare")
 _choose = _on_part("choose")
-_applied = _on_part("applied")
+_applied: Callable[..., Lanes] = _on_part("applied")
 _log_prob = _on_part("log_prob")
 _score = _on_part("score")
 _add_entropy_slope = _on_part("add_entropy_slope")

@@ -2,7 +2,7 @@
 
 from fastpg.compiler.simd.decorators import inline
 from fastpg.compiler.simd.lanes import LANES
-from fastpg.compiler.simd.memory import aligned
+from fastpg.compiler.simd.memory import aligned, record_of
 from fastpg.records import BLOCK, Scratch, Task, Workspace
 
 
@@ -12,7 +12,9 @@ def workspace(scratch: Scratch, task: Task) -> Workspace:
     inputs = aligned(scratch.memory + task.worker * scratch.per_worker)
     hidden = inputs + scratch.input_rows * BLOCK
     rest = hidden + scratch.hidden_rows * BLOCK
-    return Workspace(inputs, hidden, *(rest + i * BLOCK * scratch.widest for i in range(6)))
+    names = [name for name in Workspace._fields if name not in ("inputs", "hidden")]
+    others = {name: rest + index * BLOCK * scratch.widest for index, name in enumerate(names)}
+    return record_of(Workspace, inputs=inputs, hidden=hidden, **others)
 
 
 @inline

@@ -330,7 +330,7 @@ class Policy(Stateful):
         model.rescale(shift, scale, model.limit if keep_behavior else NORMALIZED_LIMIT)
 
     def require_fit(self, simulator: Simulator) -> None:
-        """Raise unless it can run in `simulator`, which is then ready for its order of keys."""
+        """Raise unless it can run in `simulator`."""
         observations, actions = self.observation_format, self.action_format
         if not observations.matches(simulator.observation_format):
             raise _misfit(
@@ -338,7 +338,7 @@ class Policy(Stateful):
             )
         if not actions.matches(simulator.action_format):
             raise _misfit(simulator, "actions", actions.space, simulator.action_format.space)
-        simulator.follow_keys(observations, actions)
+        simulator.require_key_order(observations, actions)
         require_finite("policy.params", self.params)
 
     def explain_failure(self, decisions: Decisions) -> NoReturn:

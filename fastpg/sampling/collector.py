@@ -189,18 +189,21 @@ class Collector:
         if self._instances is not None:
             self._instances.reseed()
 
-    def _take_over(self, count: int) -> Instances:
+    def _take_over(self, count: int, policy: Policy) -> Instances:
         """The instances. If anyone else has used them, their episodes and seeds are not ours."""
         instances = self.instances(count)
-        if not instances.undisturbed:
+        if not instances.can_continue(policy.action_format):
             self._start_afresh()
         return instances
 
     def _running(self, instances: Instances, policy: Policy) -> AbstractContextManager[None]:
         """Batches are for their policy to read, so they follow its order of keys."""
-        own = self.simulator.observation_format
-        current = None if self.fleet is None else self.fleet.current.observations
-        return instances.running(own.in_key_order(policy.observation_format.key_order), current)
+        simulator = self.simulator
+        return instances.running(
+            simulator.observation_format.in_key_order(policy.observation_format.key_order),
+            simulator.action_format.in_key_order(policy.action_format.key_order),
+            None if self.fleet is None else self.fleet.current.observations,
+        )
 
     @property
     def _gave_masks(self) -> bool:
@@ -213,7 +216,7 @@ class Collector:
 
     def _lockstep(self, policy: Policy, deterministic: bool) -> tuple[Queues, Source]:
         self.require_fit(policy)
-        instances = self._take_over(self.simulator.fixed_count or 1)
+        instances = self._take_over(self.simulator.fixed_count or 1, policy)
         assert isinstance(instances, VectorInstances)
 
         def source(steps: int) -> tuple[Batch, Array]:
@@ -242,7 +245,7 @@ class Collector:
             f"a batch of {steps:,} steps x {count:,} environments",
             steps * count * tapes.bytes_per_step(simulator),
         )
-        tape, instances = tapes.blank_tape(simulator, steps * count), self._take_over(count)
+        tape, instances = tapes.blank_tape(simulator, steps * count), self._take_over(count, policy)
         started, running = self.fleet is not None, self._running(instances, policy)
         fleet = self.fleet = self.fleet or new_fleet(simulator, instances, count)
         first, total = self.share or (0, count)

@@ -1,7 +1,7 @@
 """Stack memory, atomics and calls through function pointers."""
 
 import operator
-from typing import cast
+from typing import TypeVar, cast
 
 from llvmlite import ir
 
@@ -28,6 +28,8 @@ from fastpg.compiler.simd.values import (
     emit,
 )
 from fastpg.records import Task
+
+Record = TypeVar("Record")
 
 CACHE_LINE = 64
 
@@ -124,3 +126,8 @@ def _call(function: int, *arguments: int) -> int:
     # llvmlite's `call` takes no signature, and would look for one in a typed pointer.
     callee.function_type = ir.FunctionType(INT64, [INT64] * len(arguments))
     return as_int(Value(emit().call(callee, [as_value(argument).ir for argument in arguments])))
+
+
+def record_of(kind: type[Record], **fields: object) -> Record:
+    """A record that an `@inline` function makes, with pointers where Python would put arrays."""
+    return kind(**fields)

@@ -1,11 +1,12 @@
 """Exported policies as `@njit` functions, which also run inside `prange`."""
 
-from typing import Any, cast
+from collections.abc import Callable
+from typing import cast
 
 import numba
 import numpy as np
-from numba import types
 
+from fastpg.compiler import kinds
 from fastpg.compiler.simd.decorators import OPTIONS, Function, by_types, jit
 from fastpg.kernels.hosted import policies
 from fastpg.kernels.hosted.conversions import (
@@ -17,9 +18,11 @@ from fastpg.kernels.hosted.conversions import (
     real_array,
 )
 from fastpg.records import BAD_POLICY, BLOCK, EXPORT_HEADER_WORDS, Acting
+from fastpg.runtime.arrays import Array
 
 _BAD_MASK = "action_mask must have a row for each observation, and an entry for each choice"
 _act = jit(policies.act)
+_request: Callable[..., Acting] = Acting  # given pointers, where Python would give arrays
 
 
 def _public(function: Function) -> Function:
@@ -27,14 +30,13 @@ def _public(function: Function) -> Function:
 
 
 @by_types
-def _is_stream(stream: Any) -> Any:
-    words = getattr(stream, "dtype", None) in (types.int64, types.uint64)
-    answer = words and isinstance(stream, types.Array) and stream.mutable
+def _is_stream(stream: kinds.Kind) -> Callable[[object], bool]:
+    answer = kinds.is_writable_words(stream)
     return lambda stream: answer
 
 
 @jit
-def _opened(policy: Any) -> Any:
+def _opened(policy: Array) -> Array:
     """The policy's words. They are the caller's, and may have changed since the last call."""
     if policy.itemsize != 8 or policy.size < EXPORT_HEADER_WORDS:
         raise ValueError("policy must be the result of policy.export()")
@@ -45,13 +47,15 @@ def _opened(policy: Any) -> Any:
 
 
 @jit
-def _run(request: Acting, owners: Any) -> None:
+def _run(request: Acting, owners: object) -> None:
     """`owners` keeps alive what the request points to."""
     raise_if(_act(request))
 
 
 @jit
-def _choose(policy: Any, observations: Any, stream: Held, action_mask: Any) -> Any:
+def _choose(
+    policy: Array, observations: Array, stream: Held, action_mask: Array | None
+) -> tuple[Array, Array, Array]:
     words, real = _opened(policy), np.float32
     header = policies.header_of(data_of(words, np.int64))
     given = real_array(observations, "observations must hold real numbers")
@@ -62,7 +66,7 @@ def _choose(policy: Any, observations: Any, stream: Held, action_mask: Any) -> A
     count = rows.size // header.inputs
     actions, log_probs = np.empty((2, *leading, header.action_size), real), np.empty(count, real)
     scratch = np.empty(header.scratch_size + BLOCK * header.action_size, real)
-    request = Acting(
+    request = _request(
         data=data_of(words, np.int64),
         size=count,
         observations=data_of(rows, real),
@@ -78,7 +82,7 @@ def _choose(policy: Any, observations: Any, stream: Held, action_mask: Any) -> A
 
 
 @_public
-def act(policy: Any, observations: Any, action_mask: Any = None) -> Any:
+def act(policy: Array, observations: Array, action_mask: Array | None = None) -> Array:
     """The most likely actions of an exported policy.
 
     Parameters
@@ -99,7 +103,9 @@ def act(policy: Any, observations: Any, action_mask: Any = None) -> Any:
 
 
 @_public
-def sample(policy: Any, observations: Any, stream: Any, action_mask: Any = None) -> Any:
+def sample(
+    policy: Array, observations: Array, stream: Array, action_mask: Array | None = None
+) -> tuple[Array, Array, Array]:
     """Draw actions from an exported policy.
 
     Parameters

@@ -6,7 +6,7 @@ from fastpg import records
 from fastpg.compiler.simd.decorators import inline, jit
 from fastpg.compiler.simd.elementary import floor
 from fastpg.compiler.simd.lanes import is_finite, minimum, where
-from fastpg.compiler.simd.memory import is_given, stack_array, viewed_as
+from fastpg.compiler.simd.memory import is_given, record_of, stack_array, viewed_as
 from fastpg.compiler.simd.values import FLOAT32, FLOAT64, INT64, Pointer, pointer_at
 from fastpg.kernels import policy
 from fastpg.kernels.joint import part_at
@@ -46,7 +46,8 @@ def header_of(data: Pointer) -> ExportHeader:
 @inline
 def _network_in(data: Pointer) -> LinkedNetwork:
     header, reals = header_of(data), viewed_as(data, FLOAT32)
-    return LinkedNetwork(
+    return record_of(
+        LinkedNetwork,
         forward=0,
         backward=0,
         tangent=0,
@@ -84,7 +85,8 @@ def _format_1_part(header: ExportHeader) -> Pointer:
 @inline
 def _head_in(data: Pointer, parts: Pointer, part_count: int) -> JointHead:
     header, reals = header_of(data), viewed_as(data, FLOAT32)
-    whole = Head(
+    whole = record_of(
+        Head,
         size=header.action_size,
         choices=data + header.choices,
         low=reals + 2 * header.low,
@@ -92,7 +94,7 @@ def _head_in(data: Pointer, parts: Pointer, part_count: int) -> JointHead:
         own=reals + 2 * header.own,
         learnt_at=-1,
     )
-    return _ExportedHead(header.action_size, whole, parts, part_count)
+    return _ExportedHead._make((header.action_size, whole, parts, part_count))
 
 
 @inline
@@ -103,7 +105,7 @@ def _has_known_format(data: Pointer) -> bool:
 
 @inline
 def _data_of(described: Pointer) -> Pointer:
-    return pointer_at(described[0], described.element)
+    return pointer_at(described[0], INT64)
 
 
 @jit
@@ -151,7 +153,8 @@ def _act_in_blocks(
         )
         for sample in range(count * sampling):
             request.stream[0], streams[sample] = draw(request.stream[0])
-        raw, densities = request.scratch + header.scratch_size, log_probs
+        raw = request.scratch + header.scratch_size
+        densities: Pointer = log_probs
         if is_given(request.raw_actions):
             raw = request.raw_actions + row * head.size
         if is_given(request.log_probs):
@@ -178,7 +181,8 @@ def act(request: Acting) -> int:
             header.states and not (0 <= seen < header.states and seen == floor(seen))
         ):
             return records.NO_ACTION
-    parts, part_count = request.data + EXPORT_HEADER_WORDS, _stored_parts(header)
+    parts: Pointer = request.data + EXPORT_HEADER_WORDS
+    part_count = _stored_parts(header)
     if header.magic == EXPORT_FORMAT_1:
         parts, part_count = _format_1_part(header), 1
     return _act_in_blocks(request, header, network, _head_in(request.data, parts, part_count))
