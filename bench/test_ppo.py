@@ -1,6 +1,8 @@
 """PPO on CartPole against rejax and Stable-Baselines3, at equal settings."""
 
+import runpy
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -56,6 +58,17 @@ def test_ppo(race, report, width, num_envs):
     flops = steps * 2 * weights * (1 + 3 * EPOCHS) / seconds["fastpg"]
     share = flops / (peak_flops() * fastpg.get_num_threads())
     report(f"returns {our_return:.0f} and {their_return:.0f}; {share:.0%} of the arithmetic limit")
+
+
+def test_a_loss_of_your_own(race):
+    """The example's KL penalty against the built-in clip, on the same batches."""
+    example = runpy.run_path(str(Path(__file__).parent.parent / "examples/new_loss.py"))
+    own, built_in = (
+        lambda kind=kind: kind("Pendulum-v1", seed=0).learn(steps=65_536)
+        for kind in (example["PenalizedPPO"], fastpg.PPO)
+    )
+    seconds = race(own, {"the clip": built_in}, target=0.8, steps=65_536)
+    assert seconds["the clip"] / seconds["fastpg"] >= 0.8
 
 
 # Each trains in rounds of 8,192 steps until 20 greedy episodes average 475.

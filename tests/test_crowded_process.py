@@ -56,7 +56,7 @@ def test_the_digest_covers_all_that_kernels_import():
     }
     imported = {cache.PACKAGE.parent / f"{name.replace('.', '/')}.py" for name in names}
     uncovered = {file.parent.name for file in imported - covered if file.exists()}
-    assert uncovered == {"runtime"}  # which only launches kernels
+    assert uncovered == {"runtime", "data"}  # only Python's side of a kernel uses these
 
 
 def test_the_compilers_and_their_settings_choose_the_cache(run_python, tmp_path):

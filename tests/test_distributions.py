@@ -156,7 +156,11 @@ def test_each_part_has_its_own_units_and_divergence_check():
 
 
 def test_a_new_distribution_is_one_file_and_one_registration(run_python):
-    page = (Path(__file__).parent.parent / "docs/new-distribution.md").read_text()
+    page = (
+        (Path(__file__).parent.parent / "docs/extending.md")
+        .read_text()
+        .split("## A distribution")[1]
+    )
     code = re.search(r"^```python\n(.*?)^```", page, re.S | re.M)[1]
     code += """
 import numpy as np, pytest

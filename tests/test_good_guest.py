@@ -97,7 +97,7 @@ def test_no_writable_cache(run_python, tmp_path):
 
 def test_warmup_leaves_nothing_to_compile(run_python, tmp_path):
     code = """
-        import sys, fastpg
+        import sys, fastpg.algorithms.catalog
         if sys.argv[1:]:
             fastpg.warmup("CartPole-v1")
         else:

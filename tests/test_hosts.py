@@ -11,7 +11,7 @@ from test_policies import SETTINGS
 from toys import Counter, random_policy
 
 import fastpg
-from fastpg import c_api, kernels
+from fastpg import c_api, kernels, records
 from fastpg.algorithms.catalog import ALGORITHMS
 
 
@@ -64,11 +64,11 @@ def call_in_c(name, arrays, keywords):
     out = np.zeros((2, *shape))
     fields |= {"steps": shape[0], "sequences": shape[1], "out": out[0], "advantages": out[1]}
     fields |= {"scratch": np.empty((2 * shape[0] + 1) * shape[1] + 1), "n": keywords.get("n", 1)}
-    words = np.zeros(len(fastpg.records.HostSeries._fields), np.int64)
-    for index, field in enumerate(fastpg.records.HostSeries._fields):
+    words = np.zeros(len(records.HostSeries._fields), np.int64)
+    for index, field in enumerate(records.HostSeries._fields):
         value = fields.get(field, 0)
         words[index] = value.ctypes.data if np.ndim(value) else np.array(value).view(np.int64)
-    address = c_api.table()[1 + fastpg.records.HOSTED_ESTIMATORS.index(name)]
+    address = c_api.table()[1 + records.HOSTED_ESTIMATORS.index(name)]
     status = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(int(address))(words.ctypes.data)
     return status, out if name == "vtrace" else out[0]
 

@@ -9,6 +9,7 @@ from toys import Counter, random_policy
 
 import fastpg
 from fastpg import ImportanceSamplingPG
+from fastpg.algorithms.catalog import ALGORITHMS
 
 LQR = fastpg.make("LQR")
 
@@ -128,7 +129,7 @@ def test_a_laws_derivatives():
     )
 
 
-@pytest.mark.parametrize("algorithm", fastpg.algorithms.catalog.ALGORITHMS.values())
+@pytest.mark.parametrize("algorithm", ALGORITHMS.values())
 def test_every_algorithm_tunes_a_law_within_its_bounds(algorithm, tmp_path):
     policy = fastpg.FunctionPolicy(
         DOUBLE_INTEGRATOR, pd_law, [0.1, 0.1], bounds=[(0, 0.12), (0, None)]

@@ -1,15 +1,18 @@
 """The CPU that kernels are compiled for, and loading their machine code."""
 
 import functools
+import itertools
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from llvmlite.binding import TargetMachine
+    from llvmlite.binding import LLJIT, TargetMachine
 
 ENTRY_SYMBOL = "fastpg_entry"
 
-_engines: list[object] = []  # an engine owns its code, and kernels are never unloaded
+_libraries: list[object] = []  # a library owns its code, and kernels are never unloaded
+_numbers = itertools.count()
 
 
 class Target(NamedTuple):
@@ -32,29 +35,42 @@ def target() -> Target:
     )
 
 
-def target_machine(*, for_linker: bool = False) -> "TargetMachine":
-    """Makes code for `load`, or `for_linker`, position-independent code for a library.
-
-    `load` maps code and constants apart, in a crowded process by over 2 GiB. So its code holds
-    whole addresses, not the 32-bit offsets that a linker can rely on.
-    """
+def target_machine() -> "TargetMachine":
+    """Makes position-independent code, for `load` and for the C library alike."""
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     triple, cpu, features = target()
-    relocation, code_model = ("pic", "small") if for_linker else ("static", "jitdefault")
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu, features, opt=3, reloc=relocation, codemodel=code_model, jit=True
+        cpu, features, opt=3, reloc="pic", codemodel="small", jit=True
     )
 
 
-def load(code: bytes) -> int:
-    """Link an object file into this process, and return the address of its entry point."""
+def load(code: bytes, imports: Iterable[str] = ()) -> int:
+    """Link an object file into this process, and return the address of its entry point.
+
+    It can call the C library, and those of Numba's own helpers that `imports` names.
+    """
     import llvmlite.binding as llvm
 
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    _engines.append(engine)
-    return int(engine.get_function_address(ENTRY_SYMBOL))
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name in imports:
+        if address := llvm.address_of_symbol(name):
+            builder.import_symbol(name, address)
+    library = builder.export_symbol(ENTRY_SYMBOL).link(_linker(), f"kernel{next(_numbers)}")
+    _libraries.append(library)
+    return int(library[ENTRY_SYMBOL])
+
+
+@functools.cache
+def _linker() -> "LLJIT":
+    """JITLink gives an object one block of memory, as its 32-bit offsets need.
+
+    LLVM's older linker maps each section apart, and in a crowded process over 2 GiB apart.
+    """
+    import llvmlite.binding as llvm
+
+    linker = llvm.create_lljit_compiler(target_machine(), use_jit_link=True)
+    _libraries.append(linker)  # a racing thread's linker must live on too
+    return linker

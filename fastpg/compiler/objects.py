@@ -25,17 +25,17 @@ def compile_kernel(
     name: str,
     constants: tuple[object, ...],
     arguments: tuple[object, ...],
-    symbol: str | None = None,
+    symbol: str = machine.ENTRY_SYMBOL,
 ) -> bytes:
-    """An object file for `machine.load`, or with a `symbol`, for a library that exports it."""
+    """An object file that exports the kernel as `symbol`."""
     path, _, attribute = name.rpartition(".")
     function = getattr(importlib.import_module(f"fastpg.kernels.{path}"), attribute)
     module = kernel_module(function(*constants) if constants else function, arguments)
     needed = {f.name for f in module.functions if f.is_declaration and f.name[:5] != "llvm."}
     if needed - _C_LIBRARY:
         raise RuntimeError(f"a kernel may not allocate or raise, but {name} calls {needed}")
-    module.get_function(machine.ENTRY_SYMBOL).name = symbol or machine.ENTRY_SYMBOL
-    return bytes(machine.target_machine(for_linker=bool(symbol)).emit_object(module))
+    module.get_function(machine.ENTRY_SYMBOL).name = symbol
+    return bytes(machine.target_machine().emit_object(module))
 
 
 def kernel_module(function: Callable[..., object], examples: tuple[object, ...]) -> llvm.ModuleRef:

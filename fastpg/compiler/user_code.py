@@ -69,7 +69,10 @@ class UserCode:
                 module = kernel_module(kernel, examples)
         except (NumbaError, UnsupportedBytecodeError) as error:
             raise TypeError(self._refusal(str(error), own)) from None
-        return machine.load(machine.target_machine().emit_object(with_vector_math(module)))
+        module = with_vector_math(module)
+        symbols = (*module.functions, *module.global_variables)
+        imports = [symbol.name for symbol in symbols if symbol.is_declaration]
+        return machine.load(machine.target_machine().emit_object(module), imports)
 
     def _refusal(self, report: str, own: Sequence[object]) -> str:
         """Numba's report, cut down to its cause and the user's innermost line."""

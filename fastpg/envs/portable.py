@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 Env = gymnasium.Env[Any, Any]
 
-_INTERPRETER = uuid.uuid4().int  # pids repeat across machines, and forks inherit this
+_INTERPRETER = os.urandom(16)  # pids repeat across machines, and forks inherit this
 
 
 class PortableMaker:
@@ -52,12 +51,12 @@ def _without_main(spec: EnvSpec) -> EnvSpec:
     return dataclasses.replace(spec, entry_point=creator)
 
 
-def _this_process() -> tuple[int, int]:
+def _this_process() -> tuple[bytes, int]:
     return _INTERPRETER, os.getpid()
 
 
 def _arrive(
-    create: Callable[[], Env], env_id: str | None, specs: list[bytes], origin: tuple[int, int]
+    create: Callable[[], Env], env_id: str | None, specs: list[bytes], origin: tuple[bytes, int]
 ) -> PortableMaker:
     import cloudpickle
 

@@ -65,7 +65,7 @@ class PythonInstances(Instances):
     """
 
     def __init__(self, simulator: Simulator, count: int, stepped: Iterable[object]) -> None:
-        self._observations = simulator.observation_format
+        self._simulator, self._observations = simulator, simulator.observation_format
         self._actions = simulator.action_format
         self._bridge = PythonSimulator(
             self._observations.size, self._actions.size, self._actions.dtype, simulator.mask_size

@@ -1,5 +1,6 @@
 """The Python entry point of every estimator: check the arguments, sweep, and hand back results."""
 
+import functools
 import math
 import sys
 from operator import itemgetter
@@ -26,22 +27,32 @@ from fastpg.runtime.memory import allocate
 _numbers_in, _flags_in = itemgetter(*NUMBER_ARRAYS), itemgetter(*FLAG_ARRAYS)
 _series_fields_in = itemgetter(*Series._fields)
 _record = tuple.__new__  # `_make` without its length check, which small calls would notice
-_ABSENT: dict[str, Any] = Series._field_defaults | {"axis": 0, "out": None}
+
+
+@functools.cache
+def _blanks(row: Estimator) -> dict[str, Any]:
+    """A place for every argument, so that filling them in never has to grow the dict."""
+    return Series._field_defaults | dict.fromkeys(row.settings_by_name) | {"axis": 0, "out": None}
 
 
 def estimate(name: str, arguments: dict[str, Any]) -> Any:
     """Run a row of the table on `arguments`, which are its public function's `locals()`."""
-    row, given = ESTIMATORS[name], _ABSENT | arguments
+    row = ESTIMATORS[name]
+    given = _blanks(row) | arguments
     if given["next_values"] is not None and given["last_value"] is not None:
         raise ValueError(BOTH_KINDS_OF_VALUE)
     leader, arrays = row.arrays[0], []
+    is_plain = type(given[leader]) is np.ndarray and need_no_conversion(
+        given[leader].shape, _numbers_in(given), _flags_in(given)
+    )
     for each in row.arrays:
-        given[each] = array = as_array(each, given[each])
-        arrays.append(array)
+        if not is_plain or given[each] is None:
+            given[each] = as_array(each, given[each])
+        arrays.append(given[each])
     layout, dtype = layout_of(leader, arrays[0], given["axis"]), result_type(*arrays)
     targets = None if given["out"] is None else _targets(row, layout, given)
 
-    if not need_no_conversion(layout.shape, _numbers_in(given), _flags_in(given)):
+    if not is_plain and not need_no_conversion(layout.shape, _numbers_in(given), _flags_in(given)):
         for each in NUMBER_ARRAYS:
             given[each] = layout.numbers(each, given[each])
         for each in FLAG_ARRAYS:
@@ -63,7 +74,7 @@ def estimate(name: str, arguments: dict[str, Any]) -> Any:
     given["outputs"], recurrence = outputs, row.recurrence
     if isinstance(recurrence, Recurrence):
         if recurrence.options:
-            given["options"] = tuple([given[option] for option in recurrence.options])
+            given["options"] = tuple(map(given.get, recurrence.options))
         layout.sweep(recurrence, _record(Series, _series_fields_in(given)), *row.constants)
     else:
         series = _record(Series, _series_fields_in(given))
@@ -76,11 +87,13 @@ def estimate(name: str, arguments: dict[str, Any]) -> Any:
         return row.record._make(given["out"]) if row.record else given["out"]
     if layout.order is not None or type(arguments[leader]) is not np.ndarray:
         outputs = tuple([like(arguments[leader], layout.restored(output)) for output in outputs])
-    return row.record._make(outputs) if row.record else outputs[0]
+    return _record(row.record, outputs) if row.record else outputs[0]
 
 
 def _checked_setting(setting: Setting, value: object, layout: Layout) -> Array | float | None:
     """`value` as a float, or as an array laid out for the sweep if the setting may be one."""
+    if type(value) is int and setting.least <= value <= min(setting.most, sys.maxsize):
+        return float(value)
     if type(value) is int:
         number = float(value) if abs(value) <= sys.float_info.max else math.nan
     else:

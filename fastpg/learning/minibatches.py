@@ -64,7 +64,7 @@ def make_trainee(
         max_norm=float(minibatches.max_grad_norm),
         key=key,
         moments=adam.moments(),
-        scratch=model.scratch(1)._replace(per_worker=0),  # whichever thread takes it works alone
+        scratch=model.scratch(workers=0),
         gradient=aligned_empty(params.shape, _FLOAT32),
         order=np.empty(targets.size, np.int64),
         picked_observations=np.empty((BLOCK, model.inputs), np.float32),
@@ -73,12 +73,11 @@ def make_trainee(
 
 def train(*lessons: Lesson) -> None:
     """Run an actor's lesson, a critic's, or both side by side, in that order."""
-    seconds = _FORWARD_PASSES_PER_STEP * sum(
-        lesson.trainee.epochs * lesson.trainee.rows * lesson.sample_seconds for lesson in lessons
-    )
     first, last = lessons[0], lessons[-1]
+    trainees = tuple([lesson.trainee for lesson in lessons])
+    passes = _FORWARD_PASSES_PER_STEP * first.trainee.epochs * first.trainee.rows
+    threads = threads_for(passes * (first.sample_seconds + last.sample_seconds))
     run = kernel("minibatches.train", first.loss.slope, last.loss.slope)
-    trainees = tuple(lesson.trainee for lesson in lessons)
-    run(len(lessons), threads_for(seconds), trainees, first.behavior)
+    run(len(lessons), threads, trainees, first.behavior)
     if last.behavior is None:
         require_not_diverged(last.trainee.model.params, "critic")

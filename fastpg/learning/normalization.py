@@ -17,10 +17,8 @@ class RunningMoments(Stateful):
         self.mean, self.variance = np.zeros(size), np.ones(size)
 
     def add(self, rows: Array) -> None:
-        size, rows = (
-            len(self.mean),
-            np.ascontiguousarray(rows, rows.dtype if rows.dtype.kind == "f" else np.float64),
-        )
+        size = len(self.mean)
+        rows = np.ascontiguousarray(rows, rows.dtype if rows.dtype.kind == "f" else np.float64)
         added, sums = rows.size // size, np.zeros((2, size))
         origin = self.mean if self.count else rows.reshape(-1, size)[0].astype(np.float64)
         kernel("statistics.centred_sums")(1, 1, rows, added, size, origin, sums)
@@ -37,4 +35,5 @@ class RunningMoments(Stateful):
     def spread(self) -> Array:
         """The standard deviation, or for a column that has yet to vary, its size or else 1."""
         std, size = np.sqrt(self.variance), np.abs(self.mean)
-        return np.where(std > 1e-6 * size, std, np.where(size > 0, size, 1))
+        varies = std > 1e-6 * size
+        return std if varies.all() else np.where(varies, std, np.where(size > 0, size, 1))

@@ -49,7 +49,7 @@ def exported(
     }
     body = [_words(array) for array in (table, *arrays.values())]
     *starts, words = (EXPORT_HEADER_WORDS + np.cumsum([len(each) for each in body])).tolist()
-    scratch = layers.scratch(workers=0)
+    scratch = layers.scratch(workers=1)
     header = ExportHeader(
         magic=EXPORT_FORMAT_2 if table.size else EXPORT_FORMAT_1,
         checksum=0,

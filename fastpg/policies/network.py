@@ -53,6 +53,8 @@ class Layers(Stateful):
         self.size = sum(map(math.prod, shapes))
         require_memory(f"a network of {self.size:,} parameters", 32 * self.size)
         self.shapes = np.array(shapes, np.int64)
+        bounds = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
+        self._places = [(slice(*ends), shape) for ends, shape in zip(bounds, shapes, strict=True)]
         self.sample_seconds = 2e-9 + 1.5e-11 * (self.size - self.table * math.prod(shapes[0]))
 
         self.shift, self.scale, self.limit = np.zeros(self.inputs), np.ones(self.inputs), math.inf
@@ -69,8 +71,7 @@ class Layers(Stateful):
 
     def matrices(self, params: Array) -> list[Array]:
         """Views of each layer's input-major matrix, with its bias as the last row."""
-        bounds = itertools.pairwise([0, *np.cumsum(self.shapes.prod(axis=1))])
-        return [params[a:b].reshape(s) for (a, b), s in zip(bounds, self.shapes, strict=True)]
+        return [params[place].reshape(shape) for place, shape in self._places]
 
     def initial_params(self, seed: int, output_gain: float) -> Array:
         """Zero if linear; otherwise orthogonal weights and zero biases."""
@@ -156,13 +157,17 @@ class Layers(Stateful):
         )
 
     def scratch(self, workers: int, dtype: DTypeLike = np.float32) -> Scratch:
-        """Memory for `kernels.workspace`, with room for its padding and alignment."""
-        input_rows, outputs = self.inputs + 16, self.outputs
-        hidden_rows = sum(self.hidden) + len(self.shapes) + outputs + 16
-        widest = max((*self.hidden, outputs)) + 16
-        per_worker = BLOCK * (input_rows + hidden_rows + 6 * widest + 1)
-        memory = np.empty(workers * per_worker, dtype)
-        return Scratch(memory, per_worker, input_rows, hidden_rows, widest)
+        """Memory for `kernels.workspace`. With 0 `workers`, one share that any thread may use."""
+        input_rows, hidden_rows, widest = self._scratch_rows
+        share = BLOCK * (input_rows + hidden_rows + 6 * widest + 1)
+        memory = np.empty((workers or 1) * share, dtype)
+        return Scratch(memory, share if workers else 0, input_rows, hidden_rows, widest)
+
+    @functools.cached_property
+    def _scratch_rows(self) -> tuple[int, int, int]:
+        """With room for padding to whole vectors."""
+        hidden_rows = sum(self.hidden) + len(self.shapes) + self.outputs
+        return self.inputs + 16, hidden_rows + 16, max((*self.hidden, self.outputs)) + 16
 
     def split(self, rows: int) -> tuple[int, int]:
         """The numbers of tasks and threads for a forward pass over this many samples."""

@@ -1,7 +1,7 @@
 """The table of estimators, from which the Python, `@njit` and C entry points all work.
 
 A row joins a public function, whose signature names the arrays, to a `Recurrence`, which says what
-happens at one step. docs/new-estimator.md shows how to add one.
+happens at one step. docs/extending.md shows how to add one.
 """
 
 import hashlib

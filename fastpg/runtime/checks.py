@@ -28,6 +28,8 @@ def whole_number(name: str, value: object, *, least: int = 1, most: int = 2**62)
 
 
 def real_number(name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
     if not hasattr(value, "__float__") or np.ndim(value) or isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be a number, not {value!r}")
     return float(value)

@@ -23,8 +23,11 @@ class Stateful:
 
     def state(self) -> State:
         """A nested dict, with arrays, numbers and None as its leaves."""
-        values = ((name, getattr(self, name)) for name in self.stateful_names())
-        return {name: v.state() if isinstance(v, Stateful) else v for name, v in values}
+        state = {}
+        for name in self.stateful_names():
+            value = getattr(self, name)
+            state[name] = value.state() if isinstance(value, Stateful) else value
+        return state
 
     def restore(self, state: State) -> None:
         """Go back to a result of `state`."""

@@ -30,12 +30,16 @@ def set_num_threads(n: int) -> None:
 
 def get_num_threads() -> int:
     """The number set, else `FASTPG_NUM_THREADS`, else the CPUs that this process may use."""
+    return _requested_threads() or limits.usable_cpus()
+
+
+def _requested_threads() -> int | None:
     if _chosen_threads is not None:
         return _chosen_threads
     if setting := os.environ.get("FASTPG_NUM_THREADS", "").strip():
         number = int(setting) if setting.isdecimal() else setting
         return whole_number("FASTPG_NUM_THREADS", number, most=MAX_THREADS)
-    return limits.usable_cpus()
+    return None
 
 
 def threads_for(seconds: float) -> int:
@@ -46,8 +50,7 @@ def threads_for(seconds: float) -> int:
 
 
 def usable_threads() -> int:
-    threads = get_num_threads()
-    return threads if threads == 1 else min(threads, limits.usable_cpus())
+    return min(_requested_threads() or MAX_THREADS, limits.usable_cpus())
 
 
 def recruit(work: Callable[[int], None], worker: int) -> None:

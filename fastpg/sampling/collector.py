@@ -18,7 +18,7 @@ from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import require_memory, whole_number
 from fastpg.runtime.seeds import derive_seeds
 from fastpg.runtime.state import State, conforming
-from fastpg.runtime.threads import get_num_threads
+from fastpg.runtime.threads import usable_threads
 from fastpg.sampling import tapes
 from fastpg.sampling.lockstep import Queues, Source
 from fastpg.sampling.running import Run, new_fleet
@@ -289,7 +289,7 @@ class Collector:
         self.require_fit(policy)
         simulator, step_size = self.simulator, tapes.bytes_per_step(self.simulator)
         require_memory(f"a batch of {episodes:,} episodes", episodes * (2 * step_size + 24))
-        automatic = _INSTANCES_PER_THREAD * get_num_threads() if simulator.thread_safe else 1
+        automatic = _INSTANCES_PER_THREAD * usable_threads() if simulator.thread_safe else 1
         count = simulator.fixed_count or min(self.num_envs or automatic, episodes)
         instances = self.instances(count)
         self.drop_open_episodes()

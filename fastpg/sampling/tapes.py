@@ -6,9 +6,9 @@ episodes are first recorded on packed tapes, as their steps come, and are then p
 
 import collections
 import functools
-import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,6 +25,12 @@ from fastpg.runtime.threads import threads_for
 
 Column = tuple[DTypeLike, Shape]  # a dtype, and the shape of one row
 
+# The rest of a `Tape` after its decisions, and an `Endings` before its observations.
+_OUTCOMES: tuple[Column, ...] = ((np.float32, ()), (np.float64, ()), (np.bool_, ()), (np.bool_, ()))
+_ORDER: tuple[Column, ...] = ((np.int64, ()),) * 2
+_NO_ORDER: tuple[Column, ...] = ((np.int64, (0,)),) * 2
+_ENDING_NUMBERS = ((np.int64, ()), (np.int64, ()), (np.float64, ()), (np.int64, ()))
+
 
 def bytes_per_step(simulator: Simulator) -> int:
     observations = simulator.observation_format
@@ -32,23 +38,33 @@ def bytes_per_step(simulator: Simulator) -> int:
     return 4 * numbers + simulator.mask_size + 14
 
 
-def _decision_columns(simulator: Simulator) -> list[Column]:
-    return [
+def _decision_columns(simulator: Simulator) -> tuple[Column, ...]:
+    return (
         (np.float32, (simulator.observation_format.size,)),
         (np.bool_, (simulator.mask_size,)),
         (simulator.action_format.dtype, (simulator.action_format.size,)),
-    ]
+    )
 
 
-def _in_one_allocation(rows: int, columns: list[Column]) -> list[Array]:
+def _in_one_allocation(rows: int, columns: tuple[Column, ...]) -> list[Array]:
     """Apart, most would be too small for huge pages, and faulting them in would halve the speed."""
-    sizes = [rows * np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in columns]
-    *starts, total = itertools.accumulate((size + -size % 64 for size in sizes), initial=0)
+    places, total = _arrangement(rows, cast(Hashable, columns))
     memory = allocate((total,), BYTE, recycled_from=2**17)
-    return [
-        np.ndarray((rows, *shape), dtype, memory, start)
-        for (dtype, shape), start in zip(columns, starts, strict=True)
-    ]
+    return [np.ndarray(shape, dtype, memory, start) for shape, dtype, start in places]
+
+
+@functools.lru_cache(maxsize=32)
+def _arrangement(
+    rows: int, columns: tuple[Column, ...]
+) -> tuple[list[tuple[Shape, DTypeLike, int]], int]:
+    """Each column's shape, dtype and offset, on a cache line of its own; and the total size."""
+    places: list[tuple[Shape, DTypeLike, int]] = []
+    total = 0
+    for dtype, shape in columns:
+        places.append(((rows, *shape), np.dtype(dtype), total))
+        size = rows * np.dtype(dtype).itemsize * math.prod(shape)
+        total += size + -size % 64
+    return places, total
 
 
 def blank_decisions(simulator: Simulator, rows: int) -> Decisions:
@@ -57,9 +73,7 @@ def blank_decisions(simulator: Simulator, rows: int) -> Decisions:
 
 
 def blank_tape(simulator: Simulator, rows: int, *, packed: bool = False) -> Tape:
-    order: list[Column] = [(np.int64, () if packed else (0,))] * 2
-    outcomes: list[Column] = [(dtype, ()) for dtype in (np.float32, np.float64, np.bool_, np.bool_)]
-    columns = _decision_columns(simulator) + outcomes + order
+    columns = _decision_columns(simulator) + _OUTCOMES + (_ORDER if packed else _NO_ORDER)
     observations, masks, actions, *rest = _in_one_allocation(rows, columns)
     return Tape(Decisions(observations, masks, simulator.mask_size, actions), *rest)
 
@@ -70,8 +84,8 @@ def _step_arrays(tape: Tape) -> list[Array]:
 
 
 def blank_endings(simulator: Simulator, rows: int) -> Endings:
-    numbers: list[Column] = [(dtype, ()) for dtype in (np.int64, np.int64, np.float64, np.int64)]
-    return Endings(*_in_one_allocation(rows, [*numbers, _decision_columns(simulator)[0]]))
+    observations, _, _ = _decision_columns(simulator)
+    return Endings(*_in_one_allocation(rows, (*_ENDING_NUMBERS, observations)))
 
 
 def as_batch(
@@ -103,9 +117,10 @@ def as_batch(
 
 def merge_endings(logs: list[Endings], observation_shape: Shape, dtype: DTypeLike) -> EndedEpisodes:
     """The groups' logs as one, in the order of the tape."""
-    merged = Endings(*map(np.concatenate, zip(*logs, strict=True)))
-    order = np.argsort(merged.rows, kind="stable")
-    final = merged.observations[order].astype(dtype, copy=False).reshape(-1, *observation_shape)
+    merged = Endings(*map(np.concatenate, zip(*logs, strict=True))) if logs[1:] else logs[0]
+    order = merged.rows.argsort(kind="stable")
+    final = merged.observations.take(order, 0).astype(dtype, copy=False)
+    final = final.reshape(-1, *observation_shape)
     return EndedEpisodes(merged.rows[order], merged.returns[order], merged.lengths[order], final)
 
 

@@ -120,9 +120,9 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
 
     def __setattr__(self, name: str, value: object) -> None:
         # A misspelt option would be ignored. Users' own classes may have any attributes.
-        if self.name and "_options_behind_parts" in vars(self) and not hasattr(self, name):
+        if not hasattr(self, name) and self.name and hasattr(self, "_options_behind_parts"):
             raise AttributeError(self.unknown_option(name))
-        super().__setattr__(name, value)
+        object.__setattr__(self, name, value)
 
     def set_up(self) -> None:
         """Make the parts that learn, such as a critic and an optimiser, as attributes.
@@ -139,18 +139,12 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
     def update(self, batch: Batch) -> Report:
         """Improve the policy from a batch that it collected, and say what was measured."""
 
-    def stateful_names(self) -> list[str]:
-        attributes = vars(self)
-        own = [name for name in attributes if name not in self._not_parts]
-        parts = [name for name in own if isinstance(attributes[name], Stateful)]
-        return ["policy", "policy_was_supplied", *parts, *self.saved]
+    def stateful_names(self) -> Sequence[str]:
+        return self._stateful_names
 
     def follow_schedules(self) -> None:
         """Remake the parts, if they were made from a number that a schedule has since moved."""
-        if any(
-            isinstance(self.options[name], Real) and callable(self.given[name])
-            for name in self._options_behind_parts
-        ):
+        if self._parts_are_scheduled:
             self._remake_parts("its schedules")
 
     def option_changed(self, name: str, old: Any) -> None:
@@ -185,7 +179,14 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
     def _make_parts(self) -> None:
         self.options_read = set()
         self.set_up()
-        self._options_behind_parts = frozenset(self.options_read)
+        read = frozenset(self.options_read)
+        made = {name: value for name, value in vars(self).items() if name not in self._not_parts}
+        parts = [name for name, value in made.items() if isinstance(value, Stateful)]
+        self._stateful_names = ("policy", "policy_was_supplied", *parts, *self.saved)
+        self._parts_are_scheduled = any(
+            isinstance(self.options[name], Real) and callable(self.given[name]) for name in read
+        )
+        self._options_behind_parts = read
 
     def _remake_parts(self, cause: str) -> None:
         learnt: State = self.state()

@@ -40,7 +40,7 @@ class EarlyStopping:
         score = agent.history.recent_return(self._episodes)
         if math.isnan(score):
             return False
-        scored = int(agent.history.latest["scored"])
+        scored = int(agent.history.last("scored"))
         if score > self._record or scored < self._record_at:  # the latter is a new agent
             self._record, self._record_at = score, scored
         return score >= self._target or scored - self._record_at >= self._patience

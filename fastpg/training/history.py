@@ -89,7 +89,12 @@ class History(Stateful):
     @property
     def latest(self) -> dict[str, float]:
         """The last row, by column."""
-        return {name: column[-1] if column else math.nan for name, column in self._columns.items()}
+        return {name: self.last(name) for name in self._columns}
+
+    def last(self, name: str, default: float = math.nan) -> float:
+        """One entry of `latest`, or `default` if there are no rows."""
+        column = self._columns[name]
+        return column[-1] if column else default
 
     def recent_return(self, episodes: int) -> float:
         """The mean return in the latest rows that scored this many episodes; NaN before then."""
@@ -144,7 +149,7 @@ class History(Stateful):
             raise ValueError(f"an update must return a dict of numbers, not {report!r}")
         for name in report.keys() - self._columns.keys():
             _check_name(name)
-        return {k: v if type(v) is float else real_number(k, v) for k, v in report.items()}
+        return {name: real_number(name, value) for name, value in report.items()}
 
     def append(self, row: Mapping[str, float]) -> None:
         if not row.keys() <= self._columns.keys():

@@ -52,7 +52,7 @@ class Loop(Generic[A]):
                 self._run_one_batch(budget.amount - spent if budget.unit == "episodes" else None)
                 self.autosave.save_if_due()
                 spent = getattr(agent, budget.unit) - start
-                advance(spent, agent.history.latest["returns"])
+                advance(spent, agent.history.last("returns"))
                 answers = [callback(agent) for callback in callbacks]
                 if any(answer is True or answer is np.True_ for answer in answers):
                     break
@@ -128,21 +128,21 @@ class Loop(Generic[A]):
         return report
 
     def _record(self, batch: Batch, waiting: list[Batch], report: Report) -> None:
-        agent = self._agent
-        previous = agent.history.latest if agent.history else {"scored": 0, "time": 0}
-        scored = agent.unscored.release(batch)
+        agent, history = self._agent, self._agent.history
+        scored, steps = agent.unscored.release(batch), len(batch)
         agent.waiting = waiting
-        agent.steps += len(batch)
+        agent.steps += steps
         agent.episodes += len(batch.episode_returns)
         row = {
             "steps": agent.steps,
             "episodes": agent.episodes,
-            "scored": previous["scored"] + len(scored),
-            "returns": scored.sum() / len(scored)
+            "scored": history.last("scored", 0) + len(scored),
+            "returns": float(scored.sum()) / len(scored)
             if len(scored)
-            else previous.get("returns", np.nan),
-            "reward_per_step": batch.rewards.sum() / len(batch),
-            "entropy": -float(batch.log_probs.sum()) / len(batch),
-            "time": previous["time"] + time.perf_counter() - self._began,
+            else history.last("returns"),
+            "reward_per_step": float(batch.rewards.sum()) / steps,
+            "entropy": -float(batch.log_probs.sum()) / steps,
+            "time": history.last("time", 0) + time.perf_counter() - self._began,
+            **report,
         }
-        agent.history.append(row | dict(report))
+        history.append(row)

@@ -27,7 +27,7 @@ class UnscoredEpisodes(Stateful):
         if batch.lengths is not None:
             self._forget()
             return batch.episode_returns
-        if self._ages.size and not np.array_equal(batch.first_times, self._open_ages):
+        if self._ages.size and self._open_ages.tolist() != np.ravel(batch.first_times).tolist():
             self._forget()  # the episodes that these were waiting for have been dropped
 
         (steps, envs), ended = batch.rewards.shape, batch.ended

@@ -56,7 +56,10 @@ class NetworkCritic(Critic):
 
     def predict(self, observations: Array, times: Array) -> Array:
         outputs = self.layers.evaluate(self.params, self._rows(observations))[:, 0]
-        return outputs.astype(np.float64) * self.scale + self.offset
+        values = outputs.astype(np.float64)
+        values *= self.scale
+        values += self.offset
+        return values
 
     def fit(self, batch: Batch, targets: Array) -> None:
         train(*self.lessons(batch, targets, Minibatches()))
