@@ -61,9 +61,11 @@ def test_a_failed_load_changes_no_policy(tmp_path):
         fastpg.load(tmp_path / "agent", policy=type(policy)("CartPole-v1", activation="relu"))
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", ALGORITHMS)
-def test_format_1_opens(name):
-    agent = fastpg.load(FIXTURES / f"format-1-{name}.npz")
+def test_every_format_opens(name, version):
+    """Each format's files hold the same runs."""
+    agent = fastpg.load(FIXTURES / f"format-{version}-{name}.npz")
     steps, expected = json.loads((FIXTURES / "format-1.json").read_text())[name]
     assert (type(agent), agent.steps, agent.history.steps[-1]) == (ALGORITHMS[name], steps, steps)
     np.testing.assert_allclose(agent.policy.act([1, 0, 1], deterministic=True), expected, atol=1e-5)

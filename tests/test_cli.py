@@ -46,7 +46,7 @@ def test_own_environments_and_parameters(run, tmp_path):
         "return    7 " in run("train mine:Counter --env-param length=7 --episodes 3 --save own")[1]
     )
     assert "pass env" in run("evaluate own")[2]
-    assert "return    5 " in run("evaluate own --env mine:Counter")[1]
+    assert "return    7 " in run("evaluate own --env mine:Counter")[1]
     assert "per step" in run("train Pendulum-v1 --env-param max_steps=inf --steps 100")[1]
 
 
@@ -112,6 +112,13 @@ def test_a_signal_saves_first(start_python, tmp_path, number):
 def test_a_gymnasium_id_is_saved_with_its_parameters(run):
     run("train Taxi --env-param max_steps=7 --algo vanilla --episodes 10 --save taxi")
     assert fastpg.load("taxi").learn(episodes=10).steps[-1] == 140
+
+
+def test_your_own_environment_keeps_its_parameters(run):
+    run("train toys:Counter --env-param length=7 --algo vanilla --episodes 10 --save own")
+    assert "return    7 " in run("train toys:Counter --resume own --episodes 10")[1]
+    assert "return    7 " in run("evaluate own --env toys:Counter")[1]
+    assert "return    3 " in run("evaluate own --env toys:Counter --env-param length=3")[1]
 
 
 def test_naming_the_environment_again_keeps_its_parameters(run):

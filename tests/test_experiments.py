@@ -25,13 +25,13 @@ def test_returns_never_favour_short_episodes():
     assert agent.steps == 60_000
     assert np.isnan(history.returns[:6]).all()
     assert history.episodes[5] > 300
-    counts = np.diff(history.scored, prepend=0)
+    counts = np.diff(history.counted, prepend=0)
     for row in np.flatnonzero(counts):  # the returns' s.d. is 4
         assert history.returns[row] == pytest.approx(-1, abs=3.5 * 4 / np.sqrt(counts[row]))
-    assert history.recent_return(history.scored[-1]) == pytest.approx(-1, abs=0.35)
+    assert history.recent_return(history.counted[-1]) == pytest.approx(-1, abs=0.35)
 
 
-def test_exactly_the_episodes_older_than_every_open_one_are_scored():
+def test_exactly_the_episodes_older_than_every_open_one_are_counted():
     agent = fastpg.PPO("CartPole-v1", seed=0, num_envs=5, n_steps=13, learning_rate=0)
     batches, collect = [], agent.collector.collect
     agent.collector.collect = lambda *a, **k: batches.append(collect(*a, **k)) or batches[-1]
@@ -43,14 +43,14 @@ def test_exactly_the_episodes_older_than_every_open_one_are_scored():
         episodes += zip(starts, np.diff(starts), strict=False)
         open_since.append(starts[-1])
     fair = [length for start, length in episodes if start < min(open_since)]
-    assert history.scored[-1] == len(fair) < len(episodes)
+    assert history.counted[-1] == len(fair) < len(episodes)
     assert history.recent_return(len(fair)) == pytest.approx(np.mean(fair))
 
 
-def test_episodes_that_waited_for_dropped_ones_are_not_scored():
+def test_episodes_that_waited_for_dropped_ones_are_not_counted():
     agent = fastpg.PPO(Lottery, seed=0, num_envs=50, n_steps=20, n_epochs=1)
     history = agent.learn(steps=15_000, callback=fastpg.Agent.close)
-    assert (history.episodes[-1] > 1000, history.scored[-1]) == (True, 0)
+    assert (history.episodes[-1] > 1000, history.counted[-1]) == (True, 0)
 
 
 def test_each_run_trains_its_own_copy_of_a_supplied_policy():

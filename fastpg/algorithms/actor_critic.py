@@ -63,8 +63,12 @@ class ActorCritic(Agent):
         return Quota(steps=self.n_steps or usual)
 
     def advantages(self, batch: Batch) -> Advantages:
-        """Bring the input scaling up to date, and return the batch's GAE advantages and targets."""
+        """Bring the networks' input scaling up to date, and then `judge` the batch."""
         self._scale_inputs(batch)
+        return self.judge(batch)
+
+    def judge(self, batch: Batch) -> Advantages:
+        """The batch's advantages, and the critic's targets. Nothing is learnt."""
         return estimate_advantages(batch, self.value_function, gamma=self.gamma, lam=self.lam)
 
     def _scale_inputs(self, batch: Batch) -> None:
@@ -120,7 +124,8 @@ class TextbookActorCritic(ActorCritic):
         """The batch's advantages. The critic is fitted to the batch too, before or after."""
         self._scale_inputs(batch)
         critic = self.value_function
-        # Quadratics extrapolate badly to a new batch, so they see it first unless bias must be nil.
+        # A least-squares critic extrapolates badly, so it is fitted first, unless that would bias
+        # Monte Carlo advantages.
         fit_first = self.critic == "least-squares" and self.advantage != "monte-carlo"
         if fit_first or not self.critic_is_fitted:
             critic.fit(batch, estimate_advantages(batch, critic, gamma=self.gamma, lam=1.0).targets)
@@ -131,7 +136,6 @@ class TextbookActorCritic(ActorCritic):
         return advantages
 
     def judge(self, batch: Batch) -> Advantages:
-        """The chosen kind of advantages, and the critic's targets. Nothing is learnt."""
         gamma, critic = self.gamma, self.value_function
         advantages, targets = estimate_advantages(
             batch, critic, gamma=gamma, lam=self.lam, kind=self.advantage, n=self.n

@@ -94,6 +94,11 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
         best.params = best.within_bounds(self.trials.best_params if self.trials else best.params)
         return best
 
+    def forget_experience(self) -> None:
+        super().forget_experience()
+        self.store.restore({"batch": None})
+        self.trials.start_again(self.policy.params)
+
     def quota(self) -> Quota:
         # The user's own controller is measured before it is changed, so that it can be compared.
         is_own = self.policy_was_supplied and self.policy.params[: self.policy.model.size].any()

@@ -60,7 +60,8 @@ class PPO(ActorCritic, name="ppo"):
 
     def set_up(self) -> None:
         super().set_up()
-        self.actor = MinibatchActor(self.policy, Loss(self.loss), seed=self.key)
+        loss = Loss(self.loss, leading=("log_ratio", "advantage"))
+        self.actor = MinibatchActor(self.policy, loss, seed=self.key)
 
     def update(self, batch: Batch) -> Report:
         advantages, targets = self.advantages(batch)

@@ -1,8 +1,6 @@
 """The command line's grammar."""
 
 import argparse
-import ast
-import contextlib
 import re
 import sys
 from collections.abc import Sequence
@@ -10,6 +8,7 @@ from typing import Any, NoReturn
 
 from fastpg.algorithms.catalog import ALGORITHMS
 from fastpg.cli import commands
+from fastpg.cli.literals import literal
 from fastpg.runtime.checks import choice
 
 _OPTIONS_HELP = (
@@ -26,23 +25,14 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}; see `{self.prog} --help`")
 
 
-def literal(text: str) -> Any:
-    """A number, a Python literal, one of a few words, or else the text itself."""
-    words = {"true": True, "false": False, "none": None}
-    for read in (int, float, ast.literal_eval):
-        with contextlib.suppress(ValueError, SyntaxError):
-            return read(text)
-    return words.get(text.lower(), text)
-
-
-def _assignment(text: str) -> tuple[str, Any]:
+def _assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
-    return name.replace("-", "_"), literal(value)
+    return name.replace("-", "_"), value
 
 
-def _option(text: str) -> tuple[str, Any]:
+def _option(text: str) -> tuple[str, object]:
     name, equals, value = text.partition("=")
     if not equals:
         return name, commands.NO_VALUE

@@ -17,11 +17,12 @@ import numpy as np
 from fastpg.algorithms.agent import Agent
 from fastpg.algorithms.catalog import ALGORITHMS, algorithm_named
 from fastpg.c_api import write_library
+from fastpg.cli.literals import literal
 from fastpg.compiler import machine
 from fastpg.compiler.cache import cache_directory
 from fastpg.envs.registry import BUILT_IN, as_simulator, make_simulator
 from fastpg.experiments import comparison
-from fastpg.experiments.loading import CheckpointError, load
+from fastpg.experiments.loading import CheckpointError, load, read_notes
 from fastpg.experiments.scoring import steps_to_score
 from fastpg.runtime.checks import choice, whole_number
 from fastpg.runtime.files import require_writable
@@ -44,7 +45,9 @@ def train(arguments: Namespace) -> None:
     if arguments.save_every is not None and not save:
         raise ValueError("--save-every needs --save FILE")
     agent = _resumed(arguments) if arguments.resume else _new_agent(arguments)
-    every = agent.save_every if arguments.save_every is None else arguments.save_every
+    if arguments.env:
+        agent.notes |= {"env": arguments.env, "env_params": dict(arguments.env_param)}
+    every = agent.notes.get("save_every") if arguments.save_every is None else arguments.save_every
     loop, budget = Loop(agent, save, every), _budget(arguments)
     log = CsvLog(arguments.csv) if arguments.csv else None
 
@@ -171,7 +174,7 @@ def _environment(arguments: Namespace) -> Any:
     """An id; or `module:name`, for an environment, a function that makes one, or an id that
     importing the module registers.
     """
-    name, params = arguments.env, dict(arguments.env_param)
+    name, params = arguments.env, {key: literal(text) for key, text in arguments.env_param}
     if name is None and params:
         raise ValueError("--env-param needs the environment to be named too")
     if name and ":" in name:
@@ -193,6 +196,9 @@ def _new_agent(arguments: Namespace) -> Agent:
 
 def _loaded(path: str, arguments: Namespace, **options: Any) -> Agent:
     """Naming the saved environment again keeps its saved parameters."""
+    notes = read_notes(path)
+    if arguments.env and arguments.env == notes.get("env"):
+        arguments.env_param = list((notes["env_params"] | dict(arguments.env_param)).items())
     env = _environment(arguments)
     if isinstance(env, str):
         with contextlib.suppress(CheckpointError):

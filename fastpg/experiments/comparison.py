@@ -78,7 +78,7 @@ class Comparison:
         """Draw the median training returns, with quartiles. Saves to `path`; returns the axes."""
         histories = {name: [run.history for run in runs] for name, runs in self.outcomes.items()}
         everything = [history for runs in histories.values() for history in runs]
-        y = "returns" if all(history.scored[-1] for history in everything) else "reward_per_step"
+        y = "returns" if all(history.counted[-1] for history in everything) else "reward_per_step"
         grid = np.linspace(0, min(getattr(history, self.unit)[-1] for history in everything), 200)
         with axes_for(path, self.unit, y) as axes:
             for name, runs in histories.items():

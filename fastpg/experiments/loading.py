@@ -1,7 +1,9 @@
 """Making an agent again from its checkpoint."""
 
+import contextlib
 import operator
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from fastpg.algorithms.agent import Agent
@@ -64,8 +66,7 @@ def load(
     >>> fastpg.load("agent.npz", learning_rate=1e-4)
     <PPO on CartPole-v1, after 2,048 steps>
     """
-    os.stat(path)  # a missing file is no damaged checkpoint
-    try:
+    with _explaining_failure(path):
         tree = checkpoint.read_checkpoint(path, max_bytes)
         own = {"env": env, "policy": policy, "algorithm": algorithm}
         missing = [name for name, given in own.items() if given is None and tree[name] is None]
@@ -75,15 +76,30 @@ def load(
         simulator = as_simulator(from_recipe(tree["env"]) if env is None else env)
         kind = algorithm or ALGORITHMS[tree["algorithm"]]
         options = {choice("option", name, kind.options): value for name, value in options.items()}
-        policy = _policy_for(tree, simulator, policy)
-        agent = kind(simulator, policy, **checkpoint.saved_options(tree) | options)
+        saved = checkpoint.saved_options(tree)
+        if unknown := saved.keys() - kind.options.keys():
+            raise ValueError(f"it does not suit {kind.__name__}, which has no {min(unknown)}")
+        agent = kind(simulator, _policy_for(tree, simulator, policy), **saved | options)
         _restore(agent, tree, options)
+    return agent
+
+
+def read_notes(path: PathLike) -> State:
+    """How the run in a checkpoint was started from the command line."""
+    with _explaining_failure(path):
+        return dict(checkpoint.read_checkpoint(path, MAX_BYTES)["notes"])
+
+
+@contextlib.contextmanager
+def _explaining_failure(path: PathLike) -> Iterator[None]:
+    os.stat(path)  # a missing file is no damaged checkpoint
+    try:
+        yield
     except ValueError as error:
         raise CheckpointError(f"cannot load {path}: {error}") from error
     except Exception as error:  # zipfile, zlib and JSON each have their own ways to object
         reason = f"it is damaged or not a fastpg checkpoint ({error!r})"
         raise CheckpointError(f"cannot load {path}: {reason}") from error
-    return agent
 
 
 def _policy_for(tree: State, simulator: Simulator, given: Policy | None) -> Policy:
@@ -104,8 +120,9 @@ def _restore(agent: Agent, tree: State, new_options: dict[str, object]) -> None:
         checkpoint.restore_run(agent, tree)
     except BaseException as error:
         agent.policy.restore(untouched)  # it may be the user's own
-        if new_options and isinstance(error, KeyError | TypeError):
-            raise ValueError(f"what it has learnt does not suit {new_options}") from error
+        if isinstance(error, KeyError | TypeError):
+            wanted = f"{type(agent).__name__} with {new_options or 'its saved options'}"
+            raise ValueError(f"what it has learnt does not suit {wanted} ({error!r})") from error
         raise
     if "seed" in new_options:
         agent.collector.keys = new_keys

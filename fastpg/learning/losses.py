@@ -20,11 +20,13 @@ class Loss:
     """`function(variable, target, *settings)`, ready to be minimised over its first argument.
 
     An actor's variable is the log of its probability ratio, and its target is the advantage.
-    A critic's are its prediction and the return.
+    A critic's are its prediction and the return. `leading` names the two, to catch a swap.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], leading: Sequence[str] = ()) -> None:
         names = list(inspect.signature(function).parameters)
+        if len(names) < 2 or any(name in names[i + 1 :] for i, name in enumerate(leading)):
+            raise TypeError(f"a loss must take {' and '.join(leading)} first, in that order")
         inputs = [
             _Term(("input", position), float(position == 0)) for position in range(len(names))
         ]

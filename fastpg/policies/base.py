@@ -236,7 +236,7 @@ class Policy(Stateful):
             self.distribution = distribution_for(actions, self._distributions)
         self.observation_format, self.action_format = observations, actions
 
-    def behavior(self) -> bytes:
+    def fingerprint(self) -> bytes:
         """A snapshot that changes whenever the distribution of actions does."""
         return pickle.dumps(self.state() | {"key": None, "draws": None})
 

@@ -11,12 +11,21 @@ State: TypeAlias = dict[str, Any]  # nested, with arrays, numbers and None as le
 class Stateful:
     """Something that learns, and so is saved in checkpoints and put back if an update fails.
 
-    List the attributes that change in `saved`. Each is a number, an array whose shape stays the
-    same, or another `Stateful`. Replace an array rather than edit it, since taking the state copies
-    nothing. For anything else, override `state` and `restore`.
+    List the attributes that change in `saved`, which adds to the base classes' lists. Each is a
+    number, an array, another `Stateful`, or a list or dict of those. Replace an array rather than
+    edit it, since taking the state copies none. For anything else, override `state` and `restore`.
+
+    If `keeps_shapes`, an array must come back with the dtype and shape that it started with.
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
+    keeps_shapes: ClassVar[bool] = True  # kernels trust both, whatever a file may say
+
+    def __init_subclass__(cls) -> None:
+        if isinstance(cls.saved, str):
+            raise TypeError(f"saved must be a tuple of names, as in ({cls.saved!r},)")
+        names = (name for base in reversed(cls.__mro__) for name in vars(base).get("saved", ()))
+        cls.saved = tuple(dict.fromkeys(names))
 
     def stateful_names(self) -> Sequence[str]:
         return self.saved
@@ -26,26 +35,57 @@ class Stateful:
         state = {}
         for name in self.stateful_names():
             value = getattr(self, name)
-            state[name] = value.state() if isinstance(value, Stateful) else value
+            state[name] = _state_of(value) if isinstance(value, _NESTED) else value
         return state
 
     def restore(self, state: State) -> None:
         """Go back to a result of `state`."""
         for name in self.stateful_names():
             current = getattr(self, name)
-            if isinstance(current, Stateful):
-                current.restore(state[name])
-            else:
+            if holds_parts(current):
+                _restore_parts(current, state[name])
+            elif self.keeps_shapes:
                 setattr(self, name, conforming(name, state[name], current))
+            else:
+                setattr(self, name, state[name])
 
 
-def conforming(name: str, value: Any, example: Any) -> Any:
-    """`value`, if it has the type and shape of `example`. Kernels trust both."""
+_NESTED = (Stateful, list, dict)
+
+
+def holds_parts(value: object) -> bool:
+    """Whether it is a `Stateful`, or a list or dict of them."""
+    members = list(value.values()) if isinstance(value, dict) else value
+    if isinstance(members, list):
+        return bool(members) and all(map(holds_parts, members))
+    return isinstance(value, Stateful)
+
+
+def conforming(name: str, value: Any, example: object) -> Any:
+    """`value`, if it is an array like `example`, or a number where that is one."""
     if isinstance(example, np.ndarray):
         if getattr(value, "shape", None) != example.shape or value.dtype != example.dtype:
             raise ValueError(f"{name} should be {example.dtype} of shape {example.shape}")
         return np.asarray(value, order="C")
-    if isinstance(example, int | float):
-        # A number that starts as 0 may well go on as 0.5.
-        return value if isinstance(value, int | float) else type(example)(value)
+    if isinstance(example, int | float) and not isinstance(value, int | float | np.number):
+        raise ValueError(f"{name} should be a number")
     return value
+
+
+def _state_of(value: object) -> object:
+    if isinstance(value, Stateful):
+        return value.state()
+    if isinstance(value, dict):
+        return {key: _state_of(member) for key, member in value.items()}
+    return [_state_of(member) for member in value] if isinstance(value, list) else value
+
+
+def _restore_parts(parts: Any, state: Any) -> None:
+    if isinstance(parts, Stateful):
+        return parts.restore(state)
+    if len(parts) != len(state):
+        raise ValueError(f"{len(state)} parts were saved where there are now {len(parts)}")
+    # By position, since a file turns a dict's keys into text.
+    pairs = (each.values() if isinstance(each, dict) else each for each in (parts, state))
+    for part, saved in zip(*pairs, strict=True):
+        _restore_parts(part, saved)

@@ -138,7 +138,7 @@ class Collector:
     def drop_open_episodes(self) -> None:
         self._queues = None
         if self.fleet is not None:
-            self.first_episode += int(self.fleet.episodes.max()) + 1
+            self.first_episode += _numbers_used(self.fleet.episodes)
             self.fleet = None
 
     def close(self) -> None:
@@ -154,7 +154,7 @@ class Collector:
         if self.fleet is not None and self.simulator.resumable:
             arrays = {name: array.copy() for name, array in _arrays_of(self.fleet).items()}
         elif self.fleet is not None:
-            first += int(self.fleet.episodes.max()) + 1
+            first += _numbers_used(self.fleet.episodes)
         return {"keys": list(self.keys), "first_episode": first, "fleet": arrays}
 
     def restore(self, state: State) -> None:
@@ -165,7 +165,7 @@ class Collector:
             return
         count, episodes = self.num_envs or 1, state["fleet"]["episodes"]
         if not self.simulator.resumable or count != len(episodes):
-            self.first_episode += int(episodes.max()) + 1
+            self.first_episode += _numbers_used(episodes)
             return
         fleet = new_fleet(self.simulator, self.instances(count), count)
         for name, array in _arrays_of(fleet).items():
@@ -223,7 +223,7 @@ class Collector:
             instances.fillers = []
             return self._step_all(policy, steps, deterministic), np.array(instances.fillers)
 
-        sampler = (policy, policy.behavior(), deterministic)
+        sampler = (policy, policy.fingerprint(), deterministic)
         if self._queues is None or self._queues.sampler != sampler:
             self._queues = Queues(len(instances.states), self.simulator.mask_size, sampler)
         return self._queues, source
@@ -332,6 +332,11 @@ def hand_over(finished: Batch, error: BaseException, salvage: Salvage | None) ->
     vars(error)["finished"] = finished
     if salvage:
         salvage(finished)
+
+
+def _numbers_used(open_episodes: Array) -> int:
+    """Dropped episodes keep their numbers, so that no later one repeats their randomness."""
+    return int(open_episodes.max()) + 1
 
 
 def _arrays_of(fleet: Fleet) -> dict[str, Array]:

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import inspect
 import textwrap
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
@@ -17,16 +18,17 @@ from fastpg.policies.base import Policy
 from fastpg.policies.standard import default_policy
 from fastpg.runtime.checks import fraction, whole_number
 from fastpg.runtime.seeds import derive_seeds
-from fastpg.runtime.state import State, Stateful
+from fastpg.runtime.state import State, Stateful, holds_parts
 from fastpg.sampling.one_off import make_collector
 from fastpg.training.history import History
 from fastpg.training.options import Configurable, Option, Real, optional
-from fastpg.training.unscored import UnscoredEpisodes
+from fastpg.training.uncounted import UncountedEpisodes
 
 T = TypeVar("T")
 Report: TypeAlias = Mapping[str, float]  # what an update measured, by column of the history
 
 POLICY_SHAPE = ("hidden", "activation", "std")
+_NOT_OPTIONS = {"steps", "episodes", "history", "key", "name", "notes", "options", "saved", "state"}
 _COLLECTING = ("env", "seed", "num_envs", "executor")
 
 
@@ -84,6 +86,7 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
     )
     executor: Option[Executor | None] = Option(None, "Runs the episodes in other processes.")
 
+    keeps_shapes = False
     name: ClassVar[str | None] = None  # of a built-in, in checkpoints and on the command line
     default_hidden: ClassVar[tuple[int, ...]] = ()
     default_envs: ClassVar[int | None] = None
@@ -91,6 +94,8 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
 
     def __init_subclass__(cls, *, name: str | None = None) -> None:
         super().__init_subclass__()
+        for taken in _NOT_OPTIONS & cls.options.keys():
+            raise TypeError(f"an option cannot be called {taken}, which every agent has already")
         cls.name = name
         cls.__doc__ = f"{textwrap.dedent(4 * ' ' + (cls.__doc__ or '')).strip()}\n{_help(cls)}"
         usual = cls.__init__ is Algorithm.__init__
@@ -100,8 +105,8 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
         super().__init__(env=env, policy=policy, **options)
         self.simulator, self.history, self.episodes = as_simulator(env), History(), 0
         self.waiting: list[Batch] = []  # whole episodes, too few so far for an update
-        self.unscored = UnscoredEpisodes()
-        self.save_every: int | None = None  # as in the last call of `learn` that saved
+        self.uncounted = UncountedEpisodes()
+        self.notes: State = {}  # how the run was started, for the command line to resume it alike
         _, policy_seed, self.key = derive_seeds(self.seed, 3)
         self.policy_was_supplied = policy is not None
 
@@ -112,15 +117,18 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
         elif shape:
             raise ValueError(f"{' and '.join(shape)} would shape a new policy, but one was given")
         self._make_collector()
-        self._not_parts = frozenset(vars(self))
+        self._parts_are_scheduled = False
+        self._not_parts = {*vars(self), "_not_parts", "_options_behind_parts"}
         self._make_parts()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} on {self.simulator.name}, after {self.steps:,} steps>"
 
     def __setattr__(self, name: str, value: object) -> None:
-        # A misspelt option would be ignored. Users' own classes may have any attributes.
-        if not hasattr(self, name) and self.name and hasattr(self, "_options_behind_parts"):
+        # On a built-in, any other name would be ignored. Users' own classes may have any.
+        is_new = name not in vars(self) and name not in self.options
+        is_closed = is_new and self.name and "_options_behind_parts" in vars(self)
+        if is_closed and not inspect.ismethod(getattr(self, name, None)):
             raise AttributeError(self.unknown_option(name))
         object.__setattr__(self, name, value)
 
@@ -140,7 +148,17 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
         """Improve the policy from a batch that it collected, and say what was measured."""
 
     def stateful_names(self) -> Sequence[str]:
-        return self._stateful_names
+        attributes = vars(self)
+        parts = [
+            name
+            for name in attributes.keys() - self._not_parts
+            if holds_parts(attributes[name]) and attributes[name] is not self.given["policy"]
+        ]
+        return "policy", "policy_was_supplied", *sorted(parts), *self.saved
+
+    def forget_experience(self) -> None:
+        """Drop what was kept of past episodes, since the environment is now another."""
+        self.waiting = []
 
     def follow_schedules(self) -> None:
         """Remake the parts, if they were made from a number that a schedule has since moved."""
@@ -163,6 +181,7 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
         if name in _COLLECTING:
             if name == "env":
                 old_collector.drop_open_episodes()
+                self.forget_experience()
             keys = {"keys": self.collector.keys} if name == "seed" else {}
             self.collector.restore(old_collector.state() | keys)
             old_collector.close()
@@ -180,16 +199,13 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
         self.options_read = set()
         self.set_up()
         read = frozenset(self.options_read)
-        made = {name: value for name, value in vars(self).items() if name not in self._not_parts}
-        parts = [name for name, value in made.items() if isinstance(value, Stateful)]
-        self._stateful_names = ("policy", "policy_was_supplied", *parts, *self.saved)
         self._parts_are_scheduled = any(
             isinstance(self.options[name], Real) and callable(self.given[name]) for name in read
         )
         self._options_behind_parts = read
 
     def _remake_parts(self, cause: str) -> None:
-        learnt: State = self.state()
+        learnt = self.state()
         self._make_parts()
         try:
             if self.steps:

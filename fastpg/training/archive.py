@@ -18,6 +18,17 @@ from fastpg.runtime.state import State
 
 def write_archive(path: PathLike, tree: State) -> None:
     """Whenever the process dies, `path` holds either its old contents or all of the new."""
+    members = _members_of(tree)
+    with replacing(path) as file:
+        np.savez(file, **members)
+
+
+def require_savable(tree: State) -> None:
+    """Fail now, rather than after the work that was to be saved."""
+    _members_of(tree)
+
+
+def _members_of(tree: State) -> dict[str, Any]:
     members: dict[str, Any] = {}
 
     def encode(value: Any) -> Any:
@@ -31,8 +42,7 @@ def write_archive(path: PathLike, tree: State) -> None:
         return {"array": name}
 
     members["header"] = np.frombuffer(json.dumps(tree, default=encode).encode(), np.uint8)
-    with replacing(path) as file:
-        np.savez(file, **members)
+    return members
 
 
 def read_archive(path: PathLike, max_bytes: int) -> State:

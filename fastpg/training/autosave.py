@@ -6,6 +6,7 @@ from typing import Self
 from fastpg.runtime.checks import whole_number
 from fastpg.runtime.files import PathLike, require_writable
 from fastpg.training.algorithm import Algorithm
+from fastpg.training.archive import require_savable
 from fastpg.training.checkpoint import write_checkpoint
 
 
@@ -21,7 +22,8 @@ class Autosave:
         self.steps_on_disk: int | None = None  # of the last checkpoint that was written whole
         if path is not None:
             require_writable(path)
-            agent.save_every = self.every
+            agent.notes["save_every"] = self.every
+            require_savable(agent.state())
 
     def __enter__(self) -> Self:
         return self

@@ -40,10 +40,10 @@ class EarlyStopping:
         score = agent.history.recent_return(self._episodes)
         if math.isnan(score):
             return False
-        scored = int(agent.history.last("scored"))
-        if score > self._record or scored < self._record_at:  # the latter is a new agent
-            self._record, self._record_at = score, scored
-        return score >= self._target or scored - self._record_at >= self._patience
+        counted = int(agent.history.last("counted"))
+        if score > self._record or counted < self._record_at:  # the latter is a new agent
+            self._record, self._record_at = score, counted
+        return score >= self._target or counted - self._record_at >= self._patience
 
 
 class CsvLog:

@@ -30,7 +30,7 @@ def write_checkpoint(agent: Algorithm, path: PathLike) -> None:
     tree = {
         "format": FORMAT,
         "version": VERSION,
-        "algorithm": agent.name,
+        "algorithm": type(agent).name,
         "env": agent.simulator.recipe,
         "policy": policy_recipe(agent.policy),
         "options": plain,
@@ -40,11 +40,11 @@ def write_checkpoint(agent: Algorithm, path: PathLike) -> None:
         "collector": agent.collector.state(),
         "history": agent.history.state(),
         "waiting": [episodes_state(batch) for batch in agent.waiting],
-        "unscored": agent.unscored.state(),
+        "uncounted": agent.uncounted.state(),
         "key": agent.key,
         "steps": agent.steps,
         "episodes": agent.episodes,
-        "save_every": agent.save_every,
+        "notes": agent.notes,
     }
     write_archive(path, tree)
 
@@ -71,10 +71,10 @@ def restore_run(agent: Algorithm, tree: State) -> None:
     agent.restore(tree["learnt"])
     agent.collector.restore(tree["collector"])
     agent.history.restore(tree["history"])
-    agent.unscored.restore(tree["unscored"])
+    agent.uncounted.restore(tree["uncounted"])
     agent.waiting = [episodes_from_state(state) for state in tree["waiting"]]
     agent.key, agent.steps, agent.episodes = (int(tree[k]) for k in ("key", "steps", "episodes"))
-    agent.save_every = tree["save_every"]
+    agent.notes = dict(tree["notes"])
 
 
 def policy_recipe(policy: Policy) -> State | None:

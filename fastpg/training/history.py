@@ -27,9 +27,9 @@ COLUMNS = (
     "kl",
     "ess",
     "time",
-    "scored",
+    "counted",
 )
-_COUNTS = ("steps", "episodes", "scored")
+_COUNTS = ("steps", "episodes", "counted")
 
 
 class History(Stateful):
@@ -42,11 +42,11 @@ class History(Stateful):
     steps, episodes : ndarray
         Totals so far.
     returns : ndarray
-        The mean return of the episodes that were scored in this row, or else the previous row's.
-        An episode is scored once all that began no later have ended, or the first figures would
+        The mean return of the episodes that were counted in this row, or else the previous row's.
+        An episode is counted once all that began no later have ended, or the first figures would
         hold only short episodes.
-    scored : ndarray
-        How many episodes have been scored so far.
+    counted : ndarray
+        How many episodes have been counted so far.
     reward_per_step : ndarray
         The batch's mean reward, which is the score of a task that never ends.
     entropy : ndarray
@@ -97,16 +97,16 @@ class History(Stateful):
         return column[-1] if column else default
 
     def recent_return(self, episodes: int) -> float:
-        """The mean return in the latest rows that scored this many episodes; NaN before then."""
-        scored, returns = self._columns["scored"], self._columns["returns"]
-        if not scored or scored[-1] < episodes:
+        """The mean return in the latest rows that counted this many episodes; NaN before then."""
+        counted, returns = self._columns["counted"], self._columns["returns"]
+        if not counted or counted[-1] < episodes:
             return math.nan
         total, row = 0.0, len(self)
-        while row and scored[-1] - scored[row - 1] < episodes:
+        while row and counted[-1] - counted[row - 1] < episodes:
             row -= 1
-            if count := scored[row] - (scored[row - 1] if row else 0):
+            if count := counted[row] - (counted[row - 1] if row else 0):
                 total += count * returns[row]
-        return total / (scored[-1] - (scored[row - 1] if row else 0))
+        return total / (counted[-1] - (counted[row - 1] if row else 0))
 
     def to_csv(self, path: PathLike) -> None:
         """Write a header and one line per batch to `path`. What was not measured is left empty."""
@@ -136,7 +136,7 @@ class History(Stateful):
         -------
         matplotlib.axes.Axes
         """
-        y = y or ("returns" if self.latest["scored"] else "reward_per_step")
+        y = y or ("returns" if self.latest["counted"] else "reward_per_step")
         x, y = choice("column", x, self.columns), choice("column", y, self.columns)
         with axes_for(path, x, y) as axes:
             measured = ~np.isnan(getattr(self, y))

@@ -17,7 +17,7 @@ from fastpg.training.progress import progress_bar
 
 A = TypeVar("A", bound=Algorithm)
 
-_COUNTED_BY_THE_LOOP = frozenset({"steps", "episodes", "scored", "returns", "time"})
+_COUNTED_BY_THE_LOOP = frozenset({"steps", "episodes", "counted", "returns", "time"})
 
 
 class Budget(NamedTuple):
@@ -111,13 +111,15 @@ class Loop(Generic[A]):
     def _update_or_undo(self, batch: Batch) -> Report:
         agent = self._agent
         agent.follow_schedules()
-        before = agent.state()
+        before, options = agent.state(), agent.given
         try:
             with np.errstate(over="ignore", invalid="ignore"):  # these end in a DivergenceError
                 report = agent.history.checked(agent.update(batch))
             if clashing := report.keys() & _COUNTED_BY_THE_LOOP:
                 raise ValueError(f"an update cannot report {min(clashing)}; choose another name")
         except BaseException as error:
+            for name in [name for name in options if agent.given[name] is not options[name]]:
+                agent.assign(name, options[name])
             agent.restore(before)
             if isinstance(error, DivergenceError):
                 raise DivergenceError(
@@ -129,16 +131,16 @@ class Loop(Generic[A]):
 
     def _record(self, batch: Batch, waiting: list[Batch], report: Report) -> None:
         agent, history = self._agent, self._agent.history
-        scored, steps = agent.unscored.release(batch), len(batch)
+        counted, steps = agent.uncounted.release(batch), len(batch)
         agent.waiting = waiting
         agent.steps += steps
         agent.episodes += len(batch.episode_returns)
         row = {
             "steps": agent.steps,
             "episodes": agent.episodes,
-            "scored": history.last("scored", 0) + len(scored),
-            "returns": float(scored.sum()) / len(scored)
-            if len(scored)
+            "counted": history.last("counted", 0) + len(counted),
+            "returns": float(counted.sum()) / len(counted)
+            if len(counted)
             else history.last("returns"),
             "reward_per_step": float(batch.rewards.sum()) / steps,
             "entropy": -float(batch.log_probs.sum()) / steps,

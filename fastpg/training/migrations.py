@@ -30,19 +30,19 @@ _FORMAT_1_FLEET = (
 
 def _from_format_1(tree: State) -> None:
     tree["key"], tree["steps"], tree["episodes"] = tree["counters"]
-    tree["linear_schedules"], tree["save_every"] = {}, None
-    tree["unscored"] = dict.fromkeys(("ages", "returns", "open_ages"), np.zeros(0))
+    tree["linear_schedules"], tree["notes"] = {}, {}
+    tree["uncounted"] = dict.fromkeys(("ages", "returns", "open_ages"), np.zeros(0))
 
     if tree["collector"]["fleet"]:
         fleet = zip(_FORMAT_1_FLEET, tree["collector"]["fleet"], strict=True)
         tree["collector"]["fleet"] = dict(fleet)
 
-    # Every episode was scored as it ended.
+    # Every episode was counted as it ended.
     rows = tree["logs"]["history"]["rows"]
-    scored = rows[:, _FORMAT_1_COLUMNS.index("episodes")]
+    counted = rows[:, _FORMAT_1_COLUMNS.index("episodes")]
     tree["history"] = {
-        "columns": [*_FORMAT_1_COLUMNS, "scored"],
-        "rows": np.column_stack([rows, scored]),
+        "columns": [*_FORMAT_1_COLUMNS, "counted"],
+        "rows": np.column_stack([rows, counted]),
     }
 
     learnt = tree["learnt"]
@@ -57,7 +57,7 @@ def _from_format_1(tree: State) -> None:
     if "fitted" in learnt:
         learnt["fitted_baseline"] = {"critic": learnt["fitted"]}
     if "trials" in learnt:
-        learnt["trials"]["rows"] = tree["logs"]["trials"]
+        learnt["trials"] |= {"rows": tree["logs"]["trials"], "first": 0}
 
 
 MIGRATIONS: dict[int, Callable[[State], None]] = {1: _from_format_1}

@@ -127,6 +127,7 @@ class Configurable:
     options: ClassVar[dict[str, Option[Any]]] = {}
 
     def __init_subclass__(cls, *, kw_only: bool = True) -> None:
+        super().__init_subclass__()
         for name, inherited in cls.options.items():
             if not isinstance(new_default := vars(cls).get(name, inherited), Option):
                 setattr(cls, name, inherited.with_default(new_default))
@@ -154,7 +155,7 @@ class Configurable:
             self.given = self.given | {name: self.options[name].checked(value, self)}
             self.option_changed(name, attributes["given"][name])
         except BaseException:
-            self.__dict__ = attributes
+            object.__setattr__(self, "__dict__", attributes)
             raise
 
     def option_changed(self, name: str, old: Any) -> None:

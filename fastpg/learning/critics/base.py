@@ -25,6 +25,7 @@ class Critic(Stateful, abc.ABC):
     the class, or any function that makes one from the policy, as an agent's `critic`.
     """
 
+    keeps_shapes = False
     reads_time: ClassVar[bool] = True  # if false, `predict` is given zeros, which is quicker
 
     @abc.abstractmethod
@@ -36,7 +37,7 @@ class Critic(Stateful, abc.ABC):
         """Move the batch's values towards `targets`, which are shaped like its rewards."""
 
     def lessons(self, batch: Batch, targets: Array, minibatches: Minibatches) -> list[Lesson]:
-        """`fit`, for a caller that trains an actor: what is left for it to run alongside."""
+        """Fit now and return nothing, or return training for the caller to run beside its own."""
         self.fit(batch, targets)
         return []
 

@@ -34,6 +34,7 @@ class TableCritic(Critic):
     """Least squares on one-hot states, which is each state's mean target."""
 
     saved = ("totals", "visits")
+    keeps_shapes = True
     reads_time = False
 
     def __init__(self, observations: ObservationFormat) -> None:
@@ -60,6 +61,7 @@ class LeastSquaresCritic(Critic):
     """
 
     saved = ("gram", "moments", "weights", "first_seen", "horizon")
+    keeps_shapes = True
 
     def __init__(self, observations: ObservationFormat, features: Features | None) -> None:
         self._format, self._own_features = observations, features

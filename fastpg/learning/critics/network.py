@@ -36,6 +36,7 @@ class NetworkCritic(Critic):
     """
 
     saved = ("layers", "params", "adam", "returns", "offset", "scale", "key")
+    keeps_shapes = True
     reads_time = False
 
     def __init__(

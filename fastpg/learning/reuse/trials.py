@@ -21,12 +21,13 @@ class Trials(Stateful):
     a candidate too, scored on the first five trials.
     """
 
-    saved = ("best_params", "best_bound", "recent_params", "count")
+    saved = ("best_params", "best_bound", "recent_params", "count", "first")
 
     def __init__(self, params: Array) -> None:
         self.best_params, self.best_bound = params.copy(), -math.inf
         self.recent_params = np.zeros((POOLED_TRIALS, params.size))
         self.count, self._rows = 0, array.array("d")
+        self.first = 0  # of the trials that can vouch for a policy
         self._width = 2 + params.size * (params.size <= MOST_LOGGED_PARAMETERS)
 
     def __len__(self) -> int:
@@ -60,16 +61,21 @@ class Trials(Stateful):
         if len(self._rows) < self.count * self._width:
             raise ValueError("the log of trials is incomplete")
 
+    def start_again(self, params: Array) -> None:
+        """Earlier trials stay in the log, but no longer vouch for any policy."""
+        self.best_params, self.best_bound, self.first = params.copy(), -math.inf, self.count
+
     def add(self, earned: float, length: int, params: Array) -> None:
         del self._rows[self.count * self._width :]  # what an undone update left
         self._rows.extend([earned, length, *params[: self._width - 2]])
         self.recent_params = np.vstack([self.recent_params[1:], params])
         self.count += 1
 
-        if self.count <= STARTING_TRIALS:
-            self.best_params = params.copy() if self.count == 1 else self.best_params
-            self.best_bound = _lower_bound(self.returns)
-        elif (pooled := min(self.count - STARTING_TRIALS, POOLED_TRIALS)) >= STARTING_TRIALS:
+        tried = self.count - self.first
+        if tried <= STARTING_TRIALS:
+            self.best_params = params.copy() if tried == 1 else self.best_params
+            self.best_bound = _lower_bound(self.table(self.first)[:, 0])
+        elif (pooled := min(tried - STARTING_TRIALS, POOLED_TRIALS)) >= STARTING_TRIALS:
             bound = _lower_bound(self.table(self.count - pooled)[:, 0])
             if bound >= self.best_bound:
                 self.best_params, self.best_bound = self.recent_params[-pooled:].mean(axis=0), bound

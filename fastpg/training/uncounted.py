@@ -8,7 +8,7 @@ from fastpg.runtime.state import State, Stateful
 from fastpg.sampling.running import EPISODE_CAP
 
 
-class UnscoredEpisodes(Stateful):
+class UncountedEpisodes(Stateful):
     """Holds an episode's return back until every episode that began no later has ended too.
 
     Where environments run side by side, the first episodes to end are the shortest. Episodes that
@@ -23,7 +23,7 @@ class UnscoredEpisodes(Stateful):
         self._forget()
 
     def release(self, batch: Batch) -> Array:
-        """The returns that can be scored, now that this batch has been run."""
+        """The returns that can be counted, now that this batch has been run."""
         if batch.lengths is not None:
             self._forget()
             return batch.episode_returns
