@@ -3,6 +3,7 @@
 import ast
 import os
 import signal
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,7 @@ def test_kernels_load_when_every_free_page_is_far_from_the_next(run_python):
 
 
 def test_the_digest_covers_all_that_kernels_import():
-    covered = {file for glob in cache.COMPILED_SOURCES for file in cache.PACKAGE.glob(glob)}
+    covered = set(map(Path, cache.compiled_sources()))
     names = {
         name
         for file in covered
@@ -54,7 +55,7 @@ def test_the_digest_covers_all_that_kernels_import():
         if isinstance(node, ast.ImportFrom)
         for name in (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
     }
-    imported = {cache.PACKAGE.parent / f"{name.replace('.', '/')}.py" for name in names}
+    imported = {Path(fastpg.__file__).parents[1] / f"{name.replace('.', '/')}.py" for name in names}
     uncovered = {file.parent.name for file in imported - covered if file.exists()}
     assert uncovered == {"runtime", "data"}  # only Python's side of a kernel uses these
 

@@ -7,6 +7,7 @@ self-contained, checksummed and renamed into place, so races and damage cost onl
 
 import contextlib
 import functools
+import glob
 import hashlib
 import importlib.util
 import os
@@ -22,13 +23,8 @@ from fastpg.runtime._launch import Kernel
 from fastpg.runtime.files import replacing
 from fastpg.runtime.signals import signals_deferred
 
-PACKAGE = Path(__file__).parent.parent
-COMPILED_SOURCES = (
-    "compiler/**/*.py",
-    "kernels/**/*.py",
-    "records/*.py",
-    "policies/distributions/*.py",
-)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_COMPILED_FOLDERS = ("compiler", "kernels", "records", "policies/distributions")
 # Several virtual environments, or CPU types on a shared disk, each need a folder of their own.
 KEPT_BUILDS = 6
 
@@ -65,6 +61,16 @@ def cache_directory() -> Path:
     return platformdirs.user_cache_path("fastpg") / _build_digest()
 
 
+def compiled_sources() -> list[str]:
+    """The files that kernels are made from."""
+    sources = []
+    for top in _COMPILED_FOLDERS:
+        for folder, inner, names in os.walk(f"{_PACKAGE}/{top}"):
+            inner[:] = [name for name in inner if name != "__pycache__"]
+            sources += [f"{folder}/{name}" for name in names if name.endswith(".py")]
+    return sorted(sources)
+
+
 def _type_of(argument: object) -> object:
     """All that compiled code knows of an argument."""
     if isinstance(argument, tuple):
@@ -85,20 +91,19 @@ def _build_digest() -> str:
     digest = hashlib.sha256(
         repr((machine.target(), sys.version, np.__version__, settings)).encode()
     )
-    files = [source for pattern in COMPILED_SOURCES for source in sorted(PACKAGE.glob(pattern))]
-    files += [_version_file("numba"), _version_file("llvmlite")]
-    files += Path().glob(".numba_config.yaml")
-    for file in files:
-        digest.update(file.read_bytes())
+    files = [*compiled_sources(), _version_file("numba"), _version_file("llvmlite")]
+    for name in files + glob.glob(".numba_config.yaml"):
+        with open(name, "rb", buffering=0) as file:
+            digest.update(file.read())
     return digest.hexdigest()[:_DIGEST_LENGTH]
 
 
-def _version_file(package: str) -> Path:
+def _version_file(package: str) -> str:
     """Importing Numba, or even `importlib.metadata`, would slow every start."""
     spec = importlib.util.find_spec(package)
     if spec is None or spec.origin is None:
         raise ImportError(f"fastpg needs {package}")
-    return Path(spec.origin).with_name("_version.py")
+    return os.path.join(os.path.dirname(spec.origin), "_version.py")
 
 
 def _read(path: Path) -> bytes | None:

@@ -17,7 +17,7 @@ def require_within(name: str, array: Array, low: Array | float, high: Array | fl
     valid = (array >= low) & (array <= high)
     if array.dtype.kind == "f":
         valid &= array == np.floor(array)
-    if not valid.all():
+    if np.count_nonzero(valid) < valid.size:
         found = array[~valid].flat[0]
         raise ValueError(f"{name} must be whole numbers from {low} to {high}, not {found}")
 

@@ -134,6 +134,6 @@ def finite_array(name: str, value: object, shape: tuple[int, ...] | None = None)
 
 def require_finite(name: str, array: Array) -> None:
     finite = np.isfinite(array)
-    if not finite.all():
+    if np.count_nonzero(finite) < finite.size:  # `all` takes three times as long to start
         index = tuple(map(int, np.unravel_index(finite.argmin(), array.shape)))
         raise ValueError(f"{name} must be finite, but holds {array[index]} at index {list(index)}")

@@ -249,14 +249,15 @@ class Collector:
         started, running = self.fleet is not None, self._running(instances, policy)
         fleet = self.fleet = self.fleet or new_fleet(simulator, instances, count)
         first, total = self.share or (0, count)
-        fleet.episodes[:] += 0 if started else first
+        if not started:
+            fleet.episodes[:] += first
         place = (simulator, instances, fleet, policy, self.keys, self.first_episode)
         run = Run(*place, stride=total, steps=steps, started=started, deterministic=deterministic)
         run.groups.row[:] = run.groups.first
         logs, first_times = [], fleet.lengths.copy()
         try:
             with running:
-                while run.groups.row.min() < steps * count:
+                while min(run.groups.row.tolist()) < steps * count:
                     run.groups.row_stop[:] = count * (steps if simulator.timed else 1)
                     logs += run.advance(tape, 2 + steps // 16)
                     run.raise_failure()

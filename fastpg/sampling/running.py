@@ -91,10 +91,12 @@ class Run:
         expected_steps = count * steps + episodes * min(simulator.max_steps or 50, 50)
         self.threads = threads_for(seconds * expected_steps) if simulator.thread_safe else 1
         bounds = self._group_bounds(count, seconds)
-        self.groups = Groups(*np.zeros((len(Groups._fields), len(bounds) - 1), np.int64))
+        counters = np.zeros((len(Groups._fields), len(bounds) - 1), np.int64)
+        self.groups = Groups._make(counters)
         self.groups.first[:] = bounds[:-1]
-        self.groups.active[:] = [stop - start for start, stop in itertools.pairwise(bounds)]
-        self.groups.started[:] = self.groups.active * started
+        self.groups.active[:] = sizes = [stop - start for start, stop in itertools.pairwise(bounds)]
+        if started:
+            self.groups.started[:] = sizes
         self._scratch, self._kernel = policy.model.scratch(self.threads), kernel("rollout.advance")
         self._interruption: BaseException | None = None
 
@@ -112,7 +114,7 @@ class Run:
         """Run until each group is done or has filled its share of the tape or of a new log."""
         groups = self.groups
         capacity = groups.active * endings_per_instance
-        np.cumsum(capacity, out=groups.ending_stop)
+        capacity.cumsum(out=groups.ending_stop)
         groups.ending[:] = starts = groups.ending_stop - capacity
         log = blank_endings(self._simulator, int(groups.ending_stop[-1]))
         groups.steps[:], began = 0, time.perf_counter()

@@ -6,7 +6,6 @@ The member `header` is UTF-8 JSON of the tree, in which {"array": name} stands f
 import array
 import json
 import math
-import zipfile
 from typing import Any
 
 import numpy as np
@@ -46,6 +45,8 @@ def _members_of(tree: State) -> dict[str, Any]:
 
 
 def read_archive(path: PathLike, max_bytes: int) -> State:
+    import zipfile  # slow to import, and few runs load
+
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
         if size > max_bytes:

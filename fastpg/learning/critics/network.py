@@ -90,7 +90,7 @@ class NetworkCritic(Critic):
         self.returns.add(targets)
         offset, scale = float(self.returns.mean[0]), float(self.returns.spread[0])
         self.params = self.params.copy()
-        last_layer = self.params[-self.layers.shapes[-1, 0] :]
+        last_layer = self.layers.matrices(self.params)[-1]
         # A bare table has no bias, so each of its entries takes the shift.
         bias = last_layer if self.layers.table and self.layers.is_linear else last_layer[-1:]
         last_layer *= self.scale / scale
