@@ -40,8 +40,10 @@ from .experiments.comparison import Comparison as Comparison
 from .experiments.comparison import compare as compare
 from .experiments.diagnostics import GradientStatistics as GradientStatistics
 from .experiments.diagnostics import gradient_statistics as gradient_statistics
+from .experiments.evaluation import Evaluation as Evaluation
 from .experiments.loading import CheckpointError as CheckpointError
 from .experiments.loading import load as load
+from .experiments.playing import play as play
 from .experiments.warmup import warmup as warmup
 from .learning.advantages import estimate_advantages as estimate_advantages
 from .learning.critics.base import Critic as Critic
@@ -66,9 +68,10 @@ from .sampling.collector import Collector as Collector
 from .sampling.one_off import evaluate as evaluate
 from .sampling.one_off import rollout as rollout
 from .training.algorithm import Quota as Quota
-from .training.callbacks import CsvLog as CsvLog
-from .training.callbacks import EarlyStopping as EarlyStopping
+from .training.early_stopping import EarlyStopping as EarlyStopping
 from .training.history import History as History
+from .training.logs import CsvLog as CsvLog
+from .training.logs import TensorBoardLog as TensorBoardLog
 from .training.options import Option as Option
 from .training.options import Real as Real
 from .training.schedules import Linear as Linear

@@ -4,9 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar, TypeAlias
 
+import numpy as np
+
 from fastpg.algorithms import shared_options
 from fastpg.algorithms.agent import Agent
 from fastpg.data.batch import Batch
+from fastpg.data.spaces import require_within
 from fastpg.learning.advantages import ADVANTAGES, Advantages, estimate_advantages
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.exact import ExactCritic
@@ -14,7 +17,7 @@ from fastpg.learning.critics.least_squares import Features, least_squares_critic
 from fastpg.learning.critics.network import NetworkCritic
 from fastpg.learning.scaling import ObservationScaler
 from fastpg.policies.base import Policy
-from fastpg.runtime.arrays import Array
+from fastpg.runtime.arrays import Array, ArrayLike, as_array, require_finite
 from fastpg.runtime.checks import fraction, non_negative, whole_number, widths
 from fastpg.training.algorithm import Quota
 from fastpg.training.options import Option, Real, function, one_of, optional
@@ -61,6 +64,30 @@ class ActorCritic(Agent):
     def quota(self) -> Quota:
         usual = math.ceil(self.default_steps / (self.collector.num_envs or 1))
         return Quota(steps=self.n_steps or usual)
+
+    def state_values(self, observations: object, *, times: ArrayLike | int = 0) -> Array:
+        """The discounted return that the critic expects from each state, in the rewards' units.
+
+        Parameters
+        ----------
+        observations
+            As for `Policy.act`.
+        times : int or array_like
+            How many steps into its episode each was seen. A network critic does not read it.
+
+        Returns
+        -------
+        ndarray
+            Of the observations' leading shape: a NumPy scalar for one observation.
+        """
+        layout = self.policy.observation_format
+        rows, leading = layout.rows(observations)
+        require_finite("observations", rows)
+        steps = np.broadcast_to(as_array("times", times), leading).ravel()
+        require_within("times", steps, 0, self.simulator.max_steps or 2**62)
+        states = layout.present(rows, (len(rows),))
+        values = self.value_function.predict(states, steps.astype(np.int64))
+        return np.asarray(values, np.float64).reshape(leading)[()]
 
     def advantages(self, batch: Batch) -> Advantages:
         """Bring the networks' input scaling up to date, and then `judge` the batch."""

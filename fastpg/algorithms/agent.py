@@ -7,6 +7,7 @@ import numpy as np
 
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
+from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array, ArrayLike
 from fastpg.runtime.files import PathLike
 from fastpg.sampling.logged import logged_episode
@@ -126,6 +127,7 @@ class Agent(Algorithm):
         env: EnvLike | None = None,
         seed: int | None = None,
         deterministic: bool = False,
+        policy: Policy | None = None,
     ) -> Array:
         """Run the policy on fresh episodes. Nothing that is learnt changes.
 
@@ -140,6 +142,8 @@ class Agent(Algorithm):
             One seed gives any two policies the same episodes.
         deterministic : bool
             Take the likeliest action instead of sampling.
+        policy : Policy, optional
+            Another policy to score than the agent's own.
 
         Returns
         -------
@@ -149,7 +153,7 @@ class Agent(Algorithm):
         simulator = self.simulator if env is None or env is self.env else as_simulator(env)
         return evaluate(
             simulator,
-            self.policy,
+            policy or self.policy,
             episodes=episodes,
             steps=steps,
             seed=seed,

@@ -74,11 +74,21 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "--resume", metavar="FILE", help="continue this checkpoint, saving back to it"
     )
     train.add_argument("--csv", metavar="FILE", help="write the history")
+    train.add_argument("--tensorboard", metavar="DIRECTORY", help="write the history for it")
+    train.add_argument("--eval-every", metavar="STEPS", type=literal, help="evaluate as it trains")
+    train.add_argument("--save-best", metavar="FILE", help="keep the agent that evaluated best")
     evaluate.add_argument("file")
     evaluate.add_argument("--env", help=env_help)
     evaluate.add_argument(
-        "--episodes", "--eval-episodes", dest="eval_episodes", type=literal, default=100
+        "--episodes",
+        "--eval-episodes",
+        dest="eval_episodes",
+        type=literal,
+        help="default: 100, or 3 if they are drawn",
     )
+    drawn = evaluate.add_mutually_exclusive_group()
+    drawn.add_argument("--render", action="store_true", help="show the episodes in a window")
+    drawn.add_argument("--video", metavar="FILE", help="record them, as an .mp4 for example")
     compare.add_argument("env", help=env_help)
     compare.add_argument("--algos", "--algo", nargs="+", default=["baseline", "natural", "ppo"])
     compare.add_argument("--seeds", type=literal, default=5, help="how many (default: 5)")
@@ -86,7 +96,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         budget = each.add_mutually_exclusive_group()
         budget.add_argument("--steps", type=literal, help=f"default: {commands.DEFAULT_STEPS:,}")
         budget.add_argument("--episodes", type=literal)
-        each.add_argument("--eval-episodes", type=literal, default=100, help="default: 100")
+        each.add_argument(
+            "--eval-episodes",
+            type=literal,
+            default=commands.DEFAULT_EVAL_EPISODES,
+            help="default: %(default)s",
+        )
         each.add_argument("--plot", metavar="FILE")
     for each in (train, evaluate):
         each.add_argument("--seed", type=literal)

@@ -9,6 +9,7 @@ import platform
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -22,26 +23,35 @@ from fastpg.compiler import machine
 from fastpg.compiler.cache import cache_directory
 from fastpg.envs.registry import BUILT_IN, as_simulator, make_simulator
 from fastpg.experiments import comparison
+from fastpg.experiments.evaluation import Evaluation
 from fastpg.experiments.loading import CheckpointError, load, read_notes
+from fastpg.experiments.playing import play
 from fastpg.experiments.scoring import steps_to_score
+from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import choice, whole_number
 from fastpg.runtime.files import require_writable
 from fastpg.runtime.threads import get_num_threads
 from fastpg.training.algorithm import POLICY_SHAPE
-from fastpg.training.callbacks import CsvLog
+from fastpg.training.logs import CsvLog, LineLog, TensorBoardLog
 from fastpg.training.loop import Budget, Loop
 from fastpg.training.options import Option
 from fastpg.training.plotting import require_plottable
+from fastpg.training.progress import is_watched
+from fastpg.training.spellings import our_spelling
 
 DEFAULT_STEPS = 200_000
+DEFAULT_EVAL_EPISODES, DRAWN_EPISODES = 100, 3
+SECONDS_BETWEEN_LINES = 10
 NO_VALUE = object()  # what an option is given when its flag stands alone
 
 
 def train(arguments: Namespace) -> None:
     began, save = time.perf_counter(), arguments.save or arguments.resume
-    _check_outputs(arguments, save, arguments.csv)
+    _check_outputs(arguments, save, arguments.csv, arguments.save_best)
     if arguments.resume:
         _require_distinct(arguments.resume, arguments.csv, arguments.plot)
+    if arguments.save_best and arguments.eval_every is None:
+        raise ValueError("--save-best needs --eval-every STEPS")
     if arguments.save_every is not None and not save:
         raise ValueError("--save-every needs --save FILE")
     agent = _resumed(arguments) if arguments.resume else _new_agent(arguments)
@@ -49,6 +59,7 @@ def train(arguments: Namespace) -> None:
         agent.notes |= {"env": arguments.env, "env_params": dict(arguments.env_param)}
     every = agent.notes.get("save_every") if arguments.save_every is None else arguments.save_every
     loop, budget = Loop(agent, save, every), _budget(arguments)
+    watchers = _watchers(arguments)
     log = CsvLog(arguments.csv) if arguments.csv else None
 
     def say_what_is_saved() -> None:
@@ -61,21 +72,25 @@ def train(arguments: Namespace) -> None:
 
     arguments.watchdog.last_words = last_words
     try:
-        loop.learn(budget, [log] if log else [], progress=None)
+        loop.learn(budget, [*watchers, log] if log else watchers, progress=None)
     finally:
         say_what_is_saved()
         if log and agent.history:  # the rows since its last call
             log(agent)
     if arguments.plot:
         agent.history.plot(arguments.plot)
-    _report(agent, arguments, began)
+    _report(agent, arguments, began, agent.evaluate)
 
 
 def evaluate(arguments: Namespace) -> None:
     began = time.perf_counter()
-    agent = _loaded(arguments.file, arguments)
+    _require_distinct(arguments.file, arguments.video)
+    agent, drawn = _loaded(arguments.file, arguments), arguments.render or arguments.video
+    if arguments.eval_episodes is None:
+        arguments.eval_episodes = DRAWN_EPISODES if drawn else DEFAULT_EVAL_EPISODES
     whole_number("--episodes", arguments.eval_episodes)
-    _report(agent, arguments, began)
+    drawing = functools.partial(play, agent.simulator, agent.policy, video=arguments.video)
+    _report(agent, arguments, began, drawing if drawn else agent.evaluate)
 
 
 def compare(arguments: Namespace) -> None:
@@ -138,6 +153,10 @@ def _options(arguments: Namespace, *kinds: type[Agent]) -> dict[str, Any]:
     owner = f"{kinds[0].__name__} option" if len(kinds) == 1 else "option"
     options = {}
     for spelling, value in arguments.options.items():
+        ours = our_spelling(spelling, known)
+        if ours and spelling.lower().replace("-", "_") not in known:
+            advice = "--" + ours.replace("_", "-") if ours in known else ours
+            raise ValueError(f"unknown {owner} {spelling!r}; use {advice}")
         name = choice(owner, spelling, [*known, *sorted(arguments.flags)])
         if name not in known:
             raise ValueError(f"--{spelling} is spelt --{name}")
@@ -145,6 +164,16 @@ def _options(arguments: Namespace, *kinds: type[Agent]) -> dict[str, Any]:
             raise ValueError(f"--{spelling} needs a value")
         options[name] = True if value is NO_VALUE else value
     return options
+
+
+def _watchers(arguments: Namespace) -> list[Callable[[Agent], object]]:
+    watchers: list[Callable[[Agent], object]] = []
+    if arguments.eval_every is not None:
+        every = whole_number("--eval-every", arguments.eval_every)
+        watchers.append(Evaluation(every, save_to=arguments.save_best))
+    if arguments.tensorboard:
+        watchers.append(TensorBoardLog(arguments.tensorboard))
+    return watchers if is_watched() else [*watchers, LineLog(SECONDS_BETWEEN_LINES)]
 
 
 def _budget(arguments: Namespace) -> Budget:
@@ -222,10 +251,10 @@ def _resumed(arguments: Namespace) -> Agent:
     return agent
 
 
-def _report(agent: Agent, arguments: Namespace, began: float) -> None:
+def _report(agent: Agent, arguments: Namespace, began: float, score: Callable[..., Array]) -> None:
     if arguments.eval_episodes:
         steps = steps_to_score(agent)
-        scores = agent.evaluate(
+        scores = score(
             episodes=arguments.eval_episodes,
             steps=steps,
             seed=arguments.seed,

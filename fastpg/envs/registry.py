@@ -70,7 +70,7 @@ def make(env_id: str, *, max_steps: float | None = None, **params: Any) -> Env:
     Examples
     --------
     >>> fastpg.make("cartpole", length=1.0, max_steps=200)
-    <BuiltInEnv CartPole-v1>
+    <ClassicEnv CartPole-v1>
     """
     name = _known_id(env_id)
     if name in BUILT_IN:

@@ -90,6 +90,15 @@ def read_notes(path: PathLike) -> State:
         return dict(checkpoint.read_checkpoint(path, MAX_BYTES)["notes"])
 
 
+def read_policy(path: PathLike, *, like: Policy) -> Policy:
+    """The policy in a checkpoint, which must have the shape of `like`."""
+    with _explaining_failure(path):
+        tree = checkpoint.read_checkpoint(path, MAX_BYTES)
+        _require_same_shape(tree, policy := like.copy())
+        policy.restore(tree["learnt"]["policy"])
+    return policy
+
+
 @contextlib.contextmanager
 def _explaining_failure(path: PathLike) -> Iterator[None]:
     os.stat(path)  # a missing file is no damaged checkpoint
@@ -103,15 +112,19 @@ def _explaining_failure(path: PathLike) -> Iterator[None]:
 
 
 def _policy_for(tree: State, simulator: Simulator, given: Policy | None) -> Policy:
-    recipe = tree["policy"]
     if given is not None:
-        if recipe and (other := checkpoint.policy_recipe(given)) != recipe:
-            raise ValueError(f"its policy is {recipe}, but the one passed is {other}")
+        _require_same_shape(tree, given)
         return given
+    recipe = tree["policy"]
     widths = [1, *recipe["hidden"]]
     if sum(map(operator.mul, widths, widths[1:])) > tree["learnt"]["policy"]["params"].size:
         raise ValueError("its policy's layers are larger than its parameters")
     return checkpoint.POLICIES[recipe.pop("kind")](simulator, **recipe)
+
+
+def _require_same_shape(tree: State, policy: Policy) -> None:
+    if tree["policy"] and (other := checkpoint.policy_recipe(policy)) != tree["policy"]:
+        raise ValueError(f"its policy is {tree['policy']}, but the one passed is {other}")
 
 
 def _restore(agent: Agent, tree: State, new_options: dict[str, object]) -> None:

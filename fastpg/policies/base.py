@@ -16,8 +16,11 @@ from fastpg.policies.distributions import distribution_for
 from fastpg.policies.distributions.base import Distribution
 from fastpg.policies.export import exported
 from fastpg.policies.network import NORMALIZED_LIMIT, Layers
+from fastpg.policies.onnx_export import onnx_model
 from fastpg.records import AnyHead, Decisions, Network
 from fastpg.runtime.arrays import Array, finite_array, require_finite
+from fastpg.runtime.checks import flag
+from fastpg.runtime.files import PathLike, replacing
 from fastpg.runtime.seeds import derive_seeds
 from fastpg.runtime.state import State, Stateful
 
@@ -267,6 +270,24 @@ class Policy(Stateful):
         return exported(
             self.model, network, self.distribution, head, self.observation_format.states
         )
+
+    def export_onnx(self, path: PathLike, *, masked: bool = False) -> None:
+        """Write an ONNX model of `act(..., deterministic=True)`. Needs the `onnx` extra.
+
+        Its input is "observation" and its output is "action", each with a batch axis first and
+        otherwise as a `Batch` holds them. They are int64 if discrete, and else float32.
+
+        Parameters
+        ----------
+        path : str or path
+        masked : bool
+            Add a boolean input "action_mask", of shape (batch, options). Each row must allow an
+            action.
+        """
+        parts = self.observation_format, self.model, self.distribution, self.params
+        model = onnx_model(*parts, masked=flag("masked", masked))
+        with replacing(path) as file:
+            file.write(model)
 
     def copy(self) -> Self:
         """An independent policy with the same parameters and random state."""

@@ -23,6 +23,7 @@ from fastpg.policies.standard import require_served
 from fastpg.records import Decisions
 from fastpg.runtime.arrays import Array, as_array, finite_array
 from fastpg.runtime.checks import whole_number
+from fastpg.runtime.files import PathLike
 
 MAX_LAW_PARAMETERS = 1024
 
@@ -144,6 +145,10 @@ class FunctionPolicy(Policy):
     def export(self) -> Array:
         """Always raises, since only a network can be written as data."""
         raise ValueError("a FunctionPolicy is your own code; call it with its params")
+
+    def export_onnx(self, path: PathLike, *, masked: bool = False) -> None:
+        """Always raises, as `export` does."""
+        self.export()
 
     def explain_failure(self, decisions: Decisions) -> NoReturn:
         """Raise the reason why there was no finite action, with whatever `mean` raised."""

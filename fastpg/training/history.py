@@ -91,10 +91,10 @@ class History(Stateful):
         """The last row, by column."""
         return {name: self.last(name) for name in self._columns}
 
-    def last(self, name: str, default: float = math.nan) -> float:
-        """One entry of `latest`, or `default` if there are no rows."""
+    def last(self, name: str, default: float = math.nan, *, back: int = 0) -> float:
+        """One entry of the last row or of one `back` rows earlier; `default` if there is none."""
         column = self._columns[name]
-        return column[-1] if column else default
+        return column[-1 - back] if len(column) > back else default
 
     def recent_return(self, episodes: int) -> float:
         """The mean return in the latest rows that counted this many episodes; NaN before then."""
@@ -152,11 +152,18 @@ class History(Stateful):
         return {name: real_number(name, value) for name, value in report.items()}
 
     def append(self, row: Mapping[str, float]) -> None:
-        if not row.keys() <= self._columns.keys():
-            blank = array.array("d", [math.nan]) * len(self)
-            self._columns |= {name: blank[:] for name in row if name not in self._columns}
+        self._add_columns(row)
         for name, column in self._columns.items():
             column.append(row.get(name, math.nan))
+
+    def amend(self, measured: Mapping[str, float]) -> None:
+        """Add numbers to the last row, by column, as a callback may."""
+        numbers = self.checked(measured)
+        if not self or numbers.keys() & COLUMNS:
+            raise ValueError("amend needs a row to add to, and columns of your own")
+        self._add_columns(numbers)
+        for name, value in numbers.items():
+            self._columns[name][-1] = value
 
     def state(self) -> State:
         return {"columns": self.columns, "rows": np.column_stack(list(self._columns.values()))}
@@ -166,6 +173,11 @@ class History(Stateful):
         stored = dict(zip(map(_check_name, state["columns"]), rows.T, strict=True))
         blank = dict.fromkeys(COLUMNS, np.full(len(rows), math.nan))
         self._columns = {k: array.array("d", v.tobytes()) for k, v in (blank | stored).items()}
+
+    def _add_columns(self, row: Mapping[str, float]) -> None:
+        if not row.keys() <= self._columns.keys():
+            blank = array.array("d", [math.nan]) * len(self)
+            self._columns |= {name: blank[:] for name in row if name not in self._columns}
 
     def _cells(self, first_row: int) -> Iterator[list[object]]:
         for row in range(first_row, len(self)):

@@ -47,6 +47,7 @@ class Loop(Generic[A]):
     ) -> None:
         agent = self._agent
         start, spent = getattr(agent, budget.unit), 0
+        callbacks = sorted(callbacks, key=lambda callback: not hasattr(callback, "runs_first"))
         with self.autosave, progress_bar(budget.amount, budget.unit[:-1], progress) as advance:
             while spent < budget.amount:
                 self._run_one_batch(budget.amount - spent if budget.unit == "episodes" else None)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, dataclass_t
 
 from fastpg.runtime.checks import choice, finite_number, flag, whole_number
 from fastpg.training.schedules import Linear, Schedule
+from fastpg.training.spellings import our_spelling
 
 T = TypeVar("T")
 Check: TypeAlias = Callable[[str, Any], T]  # from a name and a value to the clean value, or raises
@@ -163,6 +164,8 @@ class Configurable:
 
     @classmethod
     def unknown_option(cls, name: str) -> str:
+        if ours := our_spelling(name, cls.options):
+            return f"{cls.__name__} has no option {name!r}; use {ours}"
         close = difflib.get_close_matches(name, cls.options, n=1)
         advice = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(cls.options)}"
         return f"{cls.__name__} has no option {name!r}; {advice}"

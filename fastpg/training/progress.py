@@ -6,14 +6,16 @@ import sys
 from collections.abc import Callable, Iterator
 
 
+def is_watched() -> bool:
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
 @contextlib.contextmanager
 def progress_bar(
     total: int, unit: str, shown: bool | None
 ) -> Iterator[Callable[[int, float], None]]:
     """Yields a function that takes the count so far and the latest return."""
-    if shown is None:
-        shown = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-    if not shown:
+    if not (is_watched() if shown is None else shown):
         yield lambda done, score: None
         return
     from tqdm.auto import tqdm

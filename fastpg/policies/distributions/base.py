@@ -10,6 +10,7 @@ from gymnasium import Space
 
 from fastpg.data.actions import ActionFormat
 from fastpg.kernels import ops
+from fastpg.policies.graph import Graph, Tensor
 from fastpg.records import AnyHead, Head, Workspace, head_class
 from fastpg.runtime.arrays import Array
 
@@ -108,6 +109,22 @@ class Distribution:
     def constants(self, own: Array) -> dict[str, Array]:
         """The vectors, by name, that another framework needs besides the outputs to act."""
         return {}
+
+    def onnx_mode(self, graph: Graph, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        """Add to an ONNX graph the likeliest action, as the environment is to get it.
+
+        Parameters
+        ----------
+        graph : Graph
+        outputs, mask : Tensor
+            Shapes (batch, outputs) and (batch, options). There may be no mask.
+
+        Returns
+        -------
+        Tensor
+            float32, of shape (batch, size).
+        """
+        raise ValueError(f"{type(self).__name__} must define onnx_mode to be exported to ONNX")
 
     def head(self, own: Array, learnt_at: int) -> AnyHead:
         """The record that kernels get, and that is exported. `Head` explains the arguments."""

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from fastpg.kernels import ops
 from fastpg.policies.distributions.base import Distribution
+from fastpg.policies.graph import Graph, Tensor
 from fastpg.records import BLOCK, Head, Workspace
 
 
@@ -21,6 +23,15 @@ class Bernoulli(Distribution):
     @staticmethod
     def serves(space: spaces.Space[Any]) -> bool:
         return isinstance(space, spaces.MultiBinary)
+
+    def onnx_mode(self, graph: Graph, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        is_on = graph.op("Greater", outputs, np.array(0.0))
+        if mask:
+            may_be_off, may_be_on = (
+                graph.columns(mask, slice(value, self.actions.options, 2)) for value in (0, 1)
+            )
+            is_on = graph.op("And", may_be_on, graph.op("Or", is_on, graph.op("Not", may_be_off)))
+        return graph.cast(is_on, np.float32)
 
     @staticmethod
     def prepare(

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from fastpg.kernels import ops
 from fastpg.policies.distributions.base import Distribution
+from fastpg.policies.graph import Graph, Tensor
 from fastpg.records import BLOCK, Head, Workspace
 
 
@@ -25,6 +28,16 @@ class Categorical(Distribution):
     @property
     def outputs(self) -> int:
         return self.actions.options
+
+    def onnx_mode(self, graph: Graph, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        logits = graph.op("Where", mask, outputs, np.array(-np.inf)) if mask else outputs
+        ends = itertools.accumulate(self.actions.choices, initial=0)
+        best = [
+            graph.op("ArgMax", graph.columns(logits, slice(*options)), axis=1)
+            for options in itertools.pairwise(ends)
+        ]
+        chosen = graph.cast(graph.op("Concat", *best, axis=1), np.float32)
+        return graph.op("Add", chosen, self.actions.low.astype(np.float32))
 
     @staticmethod
     def prepare(

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from fastpg.kernels import ops
 from fastpg.policies.distributions.base import Distribution
+from fastpg.policies.graph import Graph, Tensor
 from fastpg.records import BLOCK, Head, Workspace
 from fastpg.runtime.arrays import Array
 
@@ -64,6 +65,9 @@ class Gaussian(Distribution):
 
     def constants(self, own: Array) -> dict[str, Array]:
         return {"std": self.std(own), "low": self.actions.low, "high": self.actions.high}
+
+    def onnx_mode(self, graph: Graph, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        return graph.clip(outputs, self.actions.low, self.actions.high)
 
     @staticmethod
     def prepare(

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastpg.data.actions import ActionFormat
 from fastpg.policies.distributions.base import Distribution
+from fastpg.policies.graph import Graph, Tensor
 from fastpg.records import Head, JointHead, Part, joint_head_class
 from fastpg.runtime.arrays import Array
 
@@ -76,6 +77,13 @@ class Joint(Distribution):
             for name, vector in part.constants(its).items():
                 joined[name] = np.append(joined.get(name, []), vector)
         return joined
+
+    def onnx_mode(self, graph: Graph, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        modes, masks = [], _slices(part.actions.options for part in self.parts)
+        for part, units, options in zip(self.parts, self._outputs, masks, strict=True):
+            its_mask = graph.columns(mask, options) if mask and part.actions.options else None
+            modes.append(part.onnx_mode(graph, graph.columns(outputs, units), its_mask))
+        return graph.op("Concat", *modes, axis=1)
 
     def head(self, own: Array, learnt_at: int) -> JointHead:
         whole = Head(self.actions.size, self._choices, self._low, self._high, own, learnt_at)

@@ -1,10 +1,8 @@
-"""Ready-made callbacks for `learn`."""
+"""A callback that ends training once more would be wasted."""
 
 import math
-import weakref
 
 from fastpg.runtime.checks import real_number, whole_number
-from fastpg.runtime.files import PathLike, naming_errors
 from fastpg.training.algorithm import Algorithm
 
 
@@ -44,32 +42,3 @@ class EarlyStopping:
         if score > self._record or counted < self._record_at:  # the latter is a new agent
             self._record, self._record_at = score, counted
         return score >= self._target or counted - self._record_at >= self._patience
-
-
-class CsvLog:
-    """Keeps a CSV file of the history up to date, so that a run that is killed leaves one.
-
-    Parameters
-    ----------
-    path : str or path
-        It is emptied at once. The first call writes the whole history, and later ones add to it.
-    """
-
-    def __init__(self, path: PathLike) -> None:
-        with naming_errors(path):
-            self._path, self._file = path, open(path, "w", newline="")  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._rows = 0
-        self._columns: tuple[str, ...] = ()
-
-    def __call__(self, agent: Algorithm) -> None:
-        history = agent.history
-        with naming_errors(self._path):
-            if self._rows and (history.columns != self._columns or self._rows > len(history)):
-                self._rows = 0  # a new column, or a new run, needs a new header
-                if self._file.seekable():
-                    self._file.seek(0)
-                    self._file.truncate()
-            self._file.write(history.csv_text(self._rows))
-            self._file.flush()
-        self._columns, self._rows = history.columns, len(history)
