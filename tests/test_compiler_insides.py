@@ -165,7 +165,8 @@ def test_library_calls_are_vectorised():
 
 @pytest.mark.parametrize("package", ["numba", "llvmlite"])
 def test_version_files_hold_the_versions(package):
-    assert importlib.import_module(package).__version__ in cache._version_file(package).read_text()
+    text = Path(cache._version_file(package)).read_text()
+    assert importlib.import_module(package).__version__ in text
 
 
 def strictly(function):
