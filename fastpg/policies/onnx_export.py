@@ -4,9 +4,9 @@ import numpy as np
 
 from fastpg.data.observations import ObservationFormat
 from fastpg.policies.distributions.base import Distribution
-from fastpg.policies.graph import Graph, Tensor
 from fastpg.policies.network import Layers
 from fastpg.runtime.arrays import Array, require_finite
+from fastpg.runtime.onnx_graph import Graph, Tensor
 
 
 def onnx_model(

@@ -10,9 +10,9 @@ from gymnasium import Space
 
 from fastpg.data.actions import ActionFormat
 from fastpg.kernels import ops
-from fastpg.policies.graph import Graph, Tensor
 from fastpg.records import AnyHead, Head, Workspace, head_class
 from fastpg.runtime.arrays import Array
+from fastpg.runtime.onnx_graph import Graph, Tensor
 
 
 class Distribution:

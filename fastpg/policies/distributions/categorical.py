@@ -11,8 +11,8 @@ from gymnasium import spaces
 
 from fastpg.kernels import ops
 from fastpg.policies.distributions.base import Distribution
-from fastpg.policies.graph import Graph, Tensor
 from fastpg.records import BLOCK, Head, Workspace
+from fastpg.runtime.onnx_graph import Graph, Tensor
 
 
 class Categorical(Distribution):

@@ -10,9 +10,9 @@ from gymnasium import spaces
 
 from fastpg.kernels import ops
 from fastpg.policies.distributions.base import Distribution
-from fastpg.policies.graph import Graph, Tensor
 from fastpg.records import BLOCK, Head, Workspace
 from fastpg.runtime.arrays import Array
+from fastpg.runtime.onnx_graph import Graph, Tensor
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LOG_STD_UNIT = 0.25  # exploration should shrink more slowly than the mean moves

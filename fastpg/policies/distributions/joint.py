@@ -7,9 +7,9 @@ import numpy as np
 
 from fastpg.data.actions import ActionFormat
 from fastpg.policies.distributions.base import Distribution
-from fastpg.policies.graph import Graph, Tensor
 from fastpg.records import Head, JointHead, Part, joint_head_class
 from fastpg.runtime.arrays import Array
+from fastpg.runtime.onnx_graph import Graph, Tensor
 
 
 class Joint(Distribution):
