@@ -198,3 +198,14 @@ def test_entry_points_accept_the_same_arguments(name, count, options):
         if results[0] is not None:
             for result in results[1:]:
                 np.testing.assert_allclose(result, results[0], atol=1e-12)
+
+
+def test_a_host_that_makes_no_policy_can_compile_and_run_one(run_python, tmp_path):
+    policy = fastpg.CategoricalPolicy("CartPole-v1")
+    policy.bias = [0, 100]
+    policy.export().tofile(tmp_path / "policy.bin")
+    host = """
+        import numpy as np, fastpg
+        print(fastpg.kernels.act(np.fromfile("policy.bin", np.int64), np.zeros((1, 4))).item())
+    """
+    assert float(run_python(host, NUMBA_CACHE_DIR=tmp_path / "empty")) == 1

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import fastpg.policies.distributions  # noqa: F401  (fills in EXPORTABLE, even if no policy is made)
 from fastpg import records
 from fastpg.compiler.simd.decorators import inline, jit
 from fastpg.compiler.simd.elementary import floor
