@@ -49,6 +49,7 @@ from .learning.advantages import estimate_advantages as estimate_advantages
 from .learning.critics.base import Critic as Critic
 from .learning.critics.network import NetworkCritic as NetworkCritic
 from .learning.gradients import policy_gradient as policy_gradient
+from .learning.imitation import imitate as imitate
 from .learning.moves import DivergenceError as DivergenceError
 from .learning.moves import move_policy as move_policy
 from .learning.optimizers import Ascent as Ascent

@@ -37,9 +37,8 @@ def test_the_model_acts_as_the_policy_does(observations, actions, hidden, activa
     observations.seed(0)
     seen, taken = policy.observation_format, policy.action_format
     states = seen.present(*seen.rows([observations.sample() for _ in range(50)]))
-    if not seen.states:  # so narrow that some inputs are clipped
-        flat = states.reshape(50, -1)
-        policy.rescale_inputs(flat.mean(axis=0), 8 / flat.std(axis=0), keep_behavior=False)
+    policy.observe(states)
+    policy.standardizer.limit = 1.0  # an old checkpoint's policy clips its inputs
     mask = rng.random((50, taken.options)) < 0.5
     for start, count in zip(np.cumsum(taken.choices) - taken.choices, taken.choices, strict=True):
         if count:

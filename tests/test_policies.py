@@ -112,7 +112,7 @@ def test_defaults_and_assignment():
 
 def test_weights_are_in_the_observations_own_units():
     policy = fastpg.GaussianPolicy("LQR")
-    policy.model.shift, policy.model.scale = np.arange(4.0), np.arange(1.0, 5)
+    policy.observe([[0, 1, 2, 3], [1, 3, 5, 7]])
     policy.weights, policy.bias = [[1, 2, 3, 4], [0, 0, 0, 1]], [5, 6]
     np.testing.assert_allclose(policy.act([1, 1, 1, 2], deterministic=True), [19, 8], rtol=1e-6)
 

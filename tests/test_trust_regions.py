@@ -63,8 +63,8 @@ def test_a_supplied_policy_is_not_moved_by_normalisation(algorithm):
     policy = random_policy("Pendulum-v1", (8,))
     agent = algorithm("Pendulum-v1", policy, seed=0)
     batch = fastpg.rollout("Pendulum-v1", policy, episodes=3, seed=0)
-    agent.advantages(batch)
-    assert policy.model.shift.any()
+    agent.observe(batch)
+    assert policy.standardizer.shift.any()
     np.testing.assert_allclose(
         policy.log_prob(batch.observations, batch.actions), batch.log_probs, atol=1e-4
     )

@@ -10,16 +10,17 @@ from fastpg.algorithms import shared_options
 from fastpg.algorithms.agent import Agent
 from fastpg.data.batch import Batch
 from fastpg.data.spaces import require_within
-from fastpg.learning.advantages import ADVANTAGES, Advantages, estimate_advantages
+from fastpg.learning.advantages import ADVANTAGES, Advantages, Judgement, judgement
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.exact import ExactCritic
 from fastpg.learning.critics.least_squares import Features, least_squares_critic
 from fastpg.learning.critics.network import NetworkCritic
-from fastpg.learning.scaling import ObservationScaler
+from fastpg.learning.exploration import RewardSearch
+from fastpg.learning.reward_level import RewardLevel
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array, ArrayLike, as_array, require_finite
-from fastpg.runtime.checks import fraction, non_negative, whole_number, widths
-from fastpg.training.algorithm import Quota
+from fastpg.runtime.checks import fraction, non_negative, positive, whole_number, widths
+from fastpg.training.algorithm import Quota, Report
 from fastpg.training.options import Option, Real, function, one_of, optional
 
 CriticMaker: TypeAlias = Callable[[Policy], Critic]
@@ -43,7 +44,7 @@ class ActorCritic(Agent):
         None, "A network critic's layers; by default the policy's, or (64, 64).", optional(widths)
     )
     critic_learning_rate: Real[float | None] = Real(
-        None, "A network critic's step size; 0.001, or PPO's own rate.", optional(non_negative)
+        None, "A network critic's step size; 0.001, or PPO's learning_rate.", optional(non_negative)
     )
     lam: Real[float] = Real(
         0.95, "The lambda of GAE: 0 trusts the critic, 1 the returns.", fraction
@@ -52,18 +53,38 @@ class ActorCritic(Agent):
         None, "Steps of each environment that an update takes.", optional(whole_number)
     )
     normalize_observations: Option[bool] = Option(True, "Standardise the inputs of networks.")
-    normalize_rewards: Option[bool] = Option(True, "Standardise a network critic's targets.")
+    normalize_rewards: Option[bool] = Option(
+        True, "Take the level out of a built-in critic's rewards, and scale a network's."
+    )
 
     default_envs = 8
     default_steps: ClassVar[int] = 2048  # for an update, over all the environments
 
     def set_up(self) -> None:
         self.value_function = self._make_critic(self.critic)
-        self.scaler = ObservationScaler(self.policy, self.value_function)
+        self.reward_level = RewardLevel()
+        is_built_in = not callable(self.critic) and not isinstance(self.value_function, ExactCritic)
+        self._follows_level = is_built_in and self.normalize_rewards
+        self._judgement: Judgement | None = None  # of the batch that is being learnt from
 
     def quota(self) -> Quota:
         usual = math.ceil(self.default_steps / (self.collector.num_envs or 1))
         return Quota(steps=self.n_steps or usual)
+
+    def observe(self, batch: Batch) -> None:
+        if self.normalize_observations or not self.policy.model.hidden:
+            super().observe(batch)
+        if self.normalize_observations and isinstance(self.value_function, NetworkCritic):
+            self.value_function.observe(batch.observations)
+
+    def learn_from(self, batch: Batch) -> Report:
+        self._judgement = None
+        if self._follows_level:
+            self.reward_level.watch(batch, self.gamma)
+        report = super().learn_from(batch)
+        if self._follows_level:
+            self.reward_level.follow(batch)
+        return {**self._judgement.critics_record(), **report} if self._judgement else report
 
     def state_values(self, observations: object, *, times: ArrayLike | int = 0) -> Array:
         """The discounted return that the critic expects from each state, in the rewards' units.
@@ -73,7 +94,8 @@ class ActorCritic(Agent):
         observations
             As for `Policy.act`.
         times : int or array_like
-            How many steps into its episode each was seen. A network critic does not read it.
+            How many steps into its episode each was seen. It matters if all episodes terminate
+            after the same number of steps.
 
         Returns
         -------
@@ -87,20 +109,21 @@ class ActorCritic(Agent):
         require_within("times", steps, 0, self.simulator.max_steps or 2**62)
         states = layout.present(rows, (len(rows),))
         values = self.value_function.predict(states, steps.astype(np.int64))
-        return np.asarray(values, np.float64).reshape(leading)[()]
+        level = self.reward_level.values(steps, self.gamma)
+        return (np.asarray(values, np.float64) + level).reshape(leading)[()]
 
     def advantages(self, batch: Batch) -> Advantages:
-        """Bring the networks' input scaling up to date, and then `judge` the batch."""
-        self._scale_inputs(batch)
-        return self.judge(batch)
+        """The batch's advantages, and targets for the critic, whose errors go into the history."""
+        self._judgement = self.judge(batch)
+        return Advantages(*self._judgement[:2])
 
-    def judge(self, batch: Batch) -> Advantages:
-        """The batch's advantages, and the critic's targets. Nothing is learnt."""
-        return estimate_advantages(batch, self.value_function, gamma=self.gamma, lam=self.lam)
+    def judge(self, batch: Batch) -> Judgement:
+        """What the critic makes of a batch. Nothing is learnt or recorded."""
+        return self._judged(batch, self.lam)
 
-    def _scale_inputs(self, batch: Batch) -> None:
-        if self.normalize_observations:
-            self.scaler.update(batch, keep_behavior=self.policy_was_supplied)
+    def _judged(self, batch: Batch, lam: float, kind: str = "gae", n: int = 1) -> Judgement:
+        rewards = self.reward_level.rest(batch, self.gamma)
+        return judgement(batch, rewards, self.value_function, self.gamma, lam, kind, n)
 
     def _make_critic(self, kind: str | CriticMaker) -> Critic:
         if kind != "least-squares" and self.features is not None:
@@ -122,6 +145,31 @@ class ActorCritic(Agent):
             normalize=self.normalize_rewards,
             seed=self.key,
         )
+
+
+class DeepActorCritic(ActorCritic):
+    """Adds the defaults that suit hard tasks: hidden layers, and a search for sparse rewards."""
+
+    noise_hold: Real[float | None] = Real(
+        None,
+        "Steps that a draw of the noise lasts; by default 1, or 16 until a sparse reward is found.",
+        optional(positive),
+    )
+
+    default_hidden = (64, 64)
+
+    def set_up(self) -> None:
+        super().set_up()
+        self.reward_search = RewardSearch(self.policy.action_format)
+
+    def quota(self) -> Quota:
+        hold = self.noise_hold or self.reward_search.noise_hold(self.steps)
+        return super().quota()._replace(noise_hold=min(math.ceil(hold), 2**31))
+
+    def observe(self, batch: Batch) -> None:
+        is_new = not self.steps and self.policy.is_untrained
+        self.reward_search.watch(batch, self.steps, may_begin=is_new)
+        super().observe(batch)
 
 
 class TextbookActorCritic(ActorCritic):
@@ -149,27 +197,23 @@ class TextbookActorCritic(ActorCritic):
 
     def judge_and_fit(self, batch: Batch) -> Array:
         """The batch's advantages. The critic is fitted to the batch too, before or after."""
-        self._scale_inputs(batch)
         critic = self.value_function
         # A least-squares critic extrapolates badly, so it is fitted first, unless that would bias
         # Monte Carlo advantages.
         fit_first = self.critic == "least-squares" and self.advantage != "monte-carlo"
         if fit_first or not self.critic_is_fitted:
-            critic.fit(batch, estimate_advantages(batch, critic, gamma=self.gamma, lam=1.0).targets)
+            critic.fit(batch, self._judged(batch, lam=1.0).targets)
             self.critic_is_fitted = True
-        advantages, targets = self.judge(batch)
+        advantages, targets = self.advantages(batch)
         if not fit_first:
             critic.fit(batch, targets)
         return advantages
 
-    def judge(self, batch: Batch) -> Advantages:
-        gamma, critic = self.gamma, self.value_function
-        advantages, targets = estimate_advantages(
-            batch, critic, gamma=gamma, lam=self.lam, kind=self.advantage, n=self.n
-        )
-        if self.exact_discounting:
-            advantages = advantages * gamma**batch.times
-        return Advantages(advantages, targets)
+    def judge(self, batch: Batch) -> Judgement:
+        judged = self._judged(batch, self.lam, self.advantage, self.n)
+        if not self.exact_discounting:
+            return judged
+        return judged._replace(advantages=judged.advantages * self.gamma**batch.times)
 
     def _make_critic(self, kind: str | CriticMaker) -> Critic:
         return super()._make_critic("exact" if self.advantage == "exact" else kind)

@@ -32,7 +32,8 @@ class AdvantagePG(TextbookActorCritic, name="advantage"):
 
     def update(self, batch: Batch) -> Report:
         gradient = self._mean_score(batch, self.judge_and_fit(batch))
-        return {"kl": self.ascent.step(gradient, batch, self.learning_rate)}
+        kl = self.ascent.step(gradient, batch, self.learning_rate)
+        return {"kl": kl, "step_size": self.learning_rate}
 
     def gradient(self, batch: Batch) -> Array:
         """The estimate that this batch gives, shaped like `policy.params`. Nothing is learnt."""
@@ -41,4 +42,5 @@ class AdvantagePG(TextbookActorCritic, name="advantage"):
     def _mean_score(self, batch: Batch, advantages: Array) -> Array:
         """Per episode, or per step in a batch of steps."""
         total = weighted_scores(self.policy, self.policy.decisions_in(batch), advantages.ravel())
-        return total / len(batch if batch.lengths is None else batch.lengths)
+        count = len(batch if batch.lengths is None else batch.lengths)
+        return self.policy.standardizer.raw_gradient(total / count)

@@ -3,6 +3,8 @@
 import functools
 import math
 
+import numpy as np
+
 from fastpg.algorithms import shared_options
 from fastpg.algorithms.agent import Agent
 from fastpg.data.batch import Batch
@@ -101,9 +103,13 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
 
     def quota(self) -> Quota:
         # The user's own controller is measured before it is changed, so that it can be compared.
-        is_own = self.policy_was_supplied and self.policy.params[: self.policy.model.size].any()
-        fewest = STARTING_TRIALS if is_own and not self.trials else 1
+        fewest = 1 if self.trials or self.policy.is_untrained else STARTING_TRIALS
         return Quota(episodes=max(self.episodes_per_update, fewest))
+
+    def observe(self, batch: Batch) -> None:
+        """Only the kept episodes count: the first ones may have strayed orders of magnitude."""
+        kept = [self.store.batch.observations] if self.store else []
+        self.policy.observe(np.concatenate([*kept, batch.observations]), forget=True)
 
     def update(self, batch: Batch) -> Report:
         policy, store, start = self.policy, self.store, self.policy.params
@@ -118,7 +124,8 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
             step, fractions, judge = self.propose(search)
             here = judge(policy.params)
             enough_ess = self.min_ess * here.guard, math.inf
-            _, ess = line_search(
+            share, (_, ess) = line_search(
                 policy, step, fractions, judge, start=here, allowed=enough_ess, to_peak=True
             )
-        return {"ess": ess, "kl": float(policy.compare(store.taken, start)[1].mean())}
+        kl = float(policy.compare(store.taken, start)[1].mean())
+        return {"ess": ess, "kl": kl, "step_size": share}

@@ -56,7 +56,8 @@ class NaturalPG(TextbookActorCritic, name="natural"):
             fisher = Fisher(policy, taken, parameter_units(policy, taken.observations))
             direction = fisher.natural_direction(gradient, self.damping, self.cg_iterations)
         step = fisher.step_along(direction, self.max_kl, self.damping)
-        return {"kl": move_policy(policy, policy.params + step, batch)}
+        params = policy.params + policy.standardizer.raw_params(step)
+        return {"kl": move_policy(policy, params, batch)}
 
     def _regress_returns_on_scores(self, batch: Batch, fisher: Fisher) -> Array:
         """The w in: return = w . (the episode's discounted score) + a constant."""

@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable
 from typing import ClassVar
 
-from fastpg.algorithms import shared_options
-from fastpg.algorithms.actor_critic import ActorCritic
+import numpy as np
+
+from fastpg.algorithms.actor_critic import DeepActorCritic
 from fastpg.data.batch import Batch
 from fastpg.learning.actor import MinibatchActor
 from fastpg.learning.losses import Loss, clipped_surrogate
@@ -19,7 +20,7 @@ from fastpg.training.options import Option, Real, optional
 _TARGET_KL_MARGIN = 1.5  # as in Stable-Baselines3, so that the option means the same
 
 
-class PPO(ActorCritic, name="ppo"):
+class PPO(DeepActorCritic, name="ppo"):
     """Proximal policy optimisation (Schulman et al., 2017).
 
     Options mean what they do in Stable-Baselines3, except that the actor and the critic are trained
@@ -36,10 +37,14 @@ class PPO(ActorCritic, name="ppo"):
     True
     """
 
-    gamma: Real[float] = ActorCritic.gamma.with_default(0.98)
     batch_size: Option[int] = Option(256, "Steps in a minibatch.")
     n_epochs: Option[int] = Option(10, "Passes over each batch.")
-    learning_rate: Real[float] = shared_options.learning_rate.with_default(1e-3)
+    learning_rate: Real[float] = Real(1e-3, "Adam's largest step size.", non_negative)
+    kl_per_update: Real[float | None] = Real(
+        0.015,
+        "The actor's step size falls to keep updates near this KL; None keeps it fixed.",
+        optional(positive),
+    )
     clip_range: Real[float] = Real(
         0.2,
         "How far a probability ratio may move from 1 and still gain.",
@@ -55,7 +60,6 @@ class PPO(ActorCritic, name="ppo"):
         None, "Stop the actor's epochs once its KL is 1.5 times this.", optional(positive)
     )
 
-    default_hidden = (64, 64)
     loss: ClassVar[Callable[..., Array]] = staticmethod(clipped_surrogate)
 
     def set_up(self) -> None:
@@ -66,13 +70,16 @@ class PPO(ActorCritic, name="ppo"):
     def update(self, batch: Batch) -> Report:
         advantages, targets = self.advantages(batch)
         epochs = Minibatches(self.n_epochs, self.batch_size, self.learning_rate, self.max_grad_norm)
-        kl = self.actor.train(
+        move = self.actor.train(
             batch,
             advantages,
             epochs,
             [getattr(self, name) for name in self.actor.loss.setting_names],
             entropy_weight=self.ent_coef,
+            kl_aim=self.kl_per_update,
             kl_limit=_TARGET_KL_MARGIN * (self.target_kl or math.inf),
             beside=self.value_function.lessons(batch, targets, epochs),
         )
-        return {"kl": kl}
+        clipped = np.abs(np.expm1(move.log_ratios)) > self.clip_range
+        share = np.count_nonzero(clipped) / len(batch)
+        return {"kl": move.kl, "step_size": move.rate, "clip_fraction": share}

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastpg.algorithms import shared_options
-from fastpg.algorithms.actor_critic import ActorCritic
+from fastpg.algorithms.actor_critic import DeepActorCritic
 from fastpg.data.batch import Batch
 from fastpg.estimators.standardize import normalize_advantages
-from fastpg.learning.gradients import weighted_scores
+from fastpg.learning.gradients import parameter_units, weighted_scores
 from fastpg.learning.trust_region import Fisher, Verdict, line_search
 from fastpg.runtime.arrays import Array
 from fastpg.training.algorithm import Report
@@ -15,7 +15,7 @@ from fastpg.training.options import Option, Real
 _BACKTRACKING = 0.8 ** np.arange(10)
 
 
-class TRPO(ActorCritic, name="trpo"):
+class TRPO(DeepActorCritic, name="trpo"):
     """Trust-region policy optimisation (Schulman et al., 2015).
 
     It backtracks along the natural gradient until the importance-sampled advantage improves and
@@ -28,12 +28,9 @@ class TRPO(ActorCritic, name="trpo"):
     True
     """
 
-    gamma: Real[float] = ActorCritic.gamma.with_default(0.98)
     max_kl: Real[float] = shared_options.max_kl
     damping: Real[float] = shared_options.damping
     cg_iterations: Option[int] = shared_options.cg_iterations
-
-    default_hidden = (64, 64)
 
     def update(self, batch: Batch) -> Report:
         advantages, targets = self.advantages(batch)
@@ -42,17 +39,17 @@ class TRPO(ActorCritic, name="trpo"):
 
         policy, taken = self.policy, self.policy.decisions_in(batch)
         gradient = weighted_scores(policy, taken, advantages) / len(batch)
-        fisher = Fisher(policy, taken, units=np.ones(policy.params.size))
+        fisher = Fisher(policy, taken, parameter_units(policy, taken.observations, by_fan_in=False))
         direction = fisher.natural_direction(gradient, self.damping, self.cg_iterations)
         step = fisher.step_along(direction, self.max_kl, self.damping)
 
-        old_log_probs = policy.log_probs_of(taken, policy.params.astype(np.float32))
+        old_log_probs = policy.log_probs_of(taken, policy.params)
 
         def gain_and_kl(params: Array) -> Verdict:
             log_probs, kl = policy.compare(taken, params)
             return Verdict((np.expm1(log_probs - old_log_probs) * advantages).sum(), kl.mean())
 
-        _, kl = line_search(
+        share, (_, kl) = line_search(
             policy,
             step,
             _BACKTRACKING,
@@ -61,4 +58,4 @@ class TRPO(ActorCritic, name="trpo"):
             allowed=(-np.inf, self.max_kl),
             to_peak=False,
         )
-        return {"kl": kl}
+        return {"kl": kl, "step_size": share}

@@ -42,11 +42,15 @@ class VanillaPG(Agent, name="vanilla"):
         return Quota(episodes=self.episodes_per_update)
 
     def update(self, batch: Batch) -> Report:
-        return {"kl": self.ascent.step(self.gradient(batch), batch, self.learning_rate)}
+        return self._ascend(self.gradient(batch), batch)
 
     def gradient(self, batch: Batch) -> Array:
         """The estimate that this batch gives, shaped like `policy.params`. Nothing is learnt."""
-        return self._returns(batch).gradient()
+        return self.policy.standardizer.raw_gradient(self._returns(batch).gradient())
+
+    def _ascend(self, gradient: Array, batch: Batch) -> Report:
+        kl = self.ascent.step(gradient, batch, self.learning_rate)
+        return {"kl": kl, "step_size": self.learning_rate}
 
     def _returns(self, batch: Batch) -> SampledReturns:
         return SampledReturns(
@@ -87,9 +91,12 @@ class BaselinePG(VanillaPG, name="baseline"):
 
     def update(self, batch: Batch) -> Report:
         returns = self._returns(batch)
-        kl = self.ascent.step(self.fitted_baseline.gradient(returns), batch, self.learning_rate)
+        report = self._ascend(self._gradient_of(returns), batch)
         self.fitted_baseline.fit(returns)
-        return {"kl": kl}
+        return report
 
     def gradient(self, batch: Batch) -> Array:
-        return self.fitted_baseline.gradient(self._returns(batch))
+        return self._gradient_of(self._returns(batch))
+
+    def _gradient_of(self, returns: SampledReturns) -> Array:
+        return self.policy.standardizer.raw_gradient(self.fitted_baseline.gradient(returns))

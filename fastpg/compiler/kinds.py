@@ -40,11 +40,6 @@ def holds_reals(kind: Kind) -> bool:
     return is_number(kind) or isinstance(kind, types.Boolean)
 
 
-def record_class(kind: Kind) -> type | None:
-    """The class of a named tuple, and None for anything else."""
-    return kind.instance_class if isinstance(kind, types.BaseNamedTuple) else None
-
-
 def is_writable_words(kind: Kind) -> bool:
     """An array of 64-bit integers that may be written to."""
     return is_array(kind) and kind.mutable and kind.dtype in (types.int64, types.uint64)

@@ -194,8 +194,7 @@ class _Job(NamedTuple):
         with contextlib.closing(self.make(self.env, seed=self.seed)) as agent:
             if agent.steps:
                 raise ValueError(f"each run needs a new agent, but {self.make!r} gave {agent!r}")
-            if agent.policy_was_supplied:  # other runs start from the same object
-                agent.policy = agent.policy.copy()
+            agent.policy = agent.policy.copy()  # other runs may start from the same object
             agent.learn(**{self.budget.unit: self.budget.amount}, progress=False)  # type: ignore[arg-type]
             steps = steps_to_score(agent)
             scores = agent.evaluate(episodes=self.eval_episodes, steps=steps, seed=_EVALUATION_SEED)

@@ -30,18 +30,21 @@ def to_module(policy: Policy) -> nn.Sequential:
     """
     if isinstance(policy, FunctionPolicy):
         raise ValueError("a FunctionPolicy is your own code, not a network")
-    model, layers = policy.model, []
-    matrices = model.matrices(policy.params)
+    model, inputs, layers = policy.model, policy.standardizer, []
+    matrices = model.matrices(inputs.standard_params(policy.params))
     if model.table:
         if (first := int(policy.observation_format.low)) < 0:
             raise ValueError("torch's embeddings cannot look up negative states")
         table = _tensor(np.pad(matrices[0], ((first, 0), (0, 0))))
         layers.append(nn.Embedding.from_pretrained(table, freeze=False))
-    elif model.shift.any() or (model.scale != 1).any():
+    elif inputs.seen.count:
         # Shifting and scaling in one layer would lose the digits of a large offset.
-        for scale, bias in ((np.ones(model.inputs), -model.shift), (model.scale, 0 * model.shift)):
+        for scale, bias in (
+            (np.ones(model.inputs), -inputs.shift),
+            (inputs.scale, 0 * inputs.shift),
+        ):
             layers.append(_linear(np.vstack([np.diag(scale), bias])).requires_grad_(False))
-        layers.append(nn.Hardtanh(-model.limit, model.limit))
+        layers.append(nn.Hardtanh(-inputs.limit, inputs.limit))
     for index, matrix in list(enumerate(matrices))[model.table :]:
         layers += [nn.Tanh() if model.activation == "tanh" else nn.ReLU()] * (index > 0)
         layers.append(_linear(matrix))

@@ -53,10 +53,11 @@ def _standardizer(values: Pointer, picks: Pointer, count: int) -> tuple[float, f
 
 
 @jit
-def _norm(vector: Pointer, size: int) -> Any:
+def _norm(vector: Pointer, units: Pointer, size: int) -> Any:
     squares = broadcast(0, vector)
     for at in range(0, size, LANES):
-        part = load(vector + at, first_lanes(size - at))
+        inside = first_lanes(size - at)
+        part = load(vector + at, inside) * load(units + at, inside)
         squares = multiply_add(part, part, squares)
     return sqrt(lane_sum(squares))
 
@@ -128,12 +129,10 @@ def train(actor_slope: Formula, critic_slope: Formula) -> Callable[..., int]:
                         kl += actors_block(trainee, behavior, work, picks, count, targets)
                     backward(model, work, count, trainee.gradient)
 
-                if behavior is not None and is_actor:
-                    behavior.kl[0] = kl / size
-                    if kl / size > behavior.kl_limit:
-                        return 0
+                if behavior is not None and kl / size > behavior.kl_limit:
+                    return 0
                 gradient, moments = trainee.gradient, trainee.moments
-                norm = _norm(gradient, trainee.size) / size
+                norm = _norm(gradient, moments.units, trainee.size) / size
                 shrink = minimum(trainee.max_norm / (norm + 1e-6), 1.0) / size
                 adam_step(model.params, gradient, moments, trainee.size, trainee.rate, shrink)
         return 0

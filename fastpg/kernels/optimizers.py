@@ -25,20 +25,21 @@ def adam_step(
     rate: float,
     scale: float,
 ) -> None:
-    """Take a step for `scale` times the gradient, and clear the gradient."""
+    """Step each parameter in its unit, for `scale` times the gradient. Clear the gradient."""
     decay = moments.second_decay
     # The bias corrections are kept as running averages of 1, which needs no powers.
     first_weight = moments.weights[0] = FIRST_DECAY * moments.weights[0] + (1 - FIRST_DECAY)
     second_weight = moments.weights[1] = decay * moments.weights[1] + (1 - decay)
     for at in range(0, size, LANES):
         inside = first_lanes(size - at)
-        slope = load(gradient + at, inside) * scale
+        unit = load(moments.units + at, inside)
+        slope = load(gradient + at, inside) * unit * scale
         first = FIRST_DECAY * load(moments.first + at, inside) + (1 - FIRST_DECAY) * slope
         second = decay * load(moments.second + at, inside) + (1 - decay) * slope * slope
         step = (
             first * (rate / first_weight) / (sqrt(second * (1 / second_weight)) + moments.epsilon)
         )
-        store(params + at, load(params + at, inside) + step, inside)
+        store(params + at, load(params + at, inside) + unit * step, inside)
         store(moments.first + at, first, inside)
         store(moments.second + at, second, inside)
         store(gradient + at, 0, inside)

@@ -76,6 +76,13 @@ def _seed_episode(fleet: Fleet, plan: Plan, instance: int) -> None:
 
 
 @inline
+def _hold_noise(fleet: Fleet, plan: Plan, instance: int) -> None:
+    """Put the policy's stream where it was for the other steps of this stretch."""
+    episode = stream_for(plan.policy_key, plan.first_episode + fleet.episodes[instance])
+    fleet.policy_streams[instance] = stream_for(episode, fleet.lengths[instance] // plan.noise_hold)
+
+
+@inline
 def _tally(fleet: Fleet, plan: Plan, tape: Tape, instance: int, row: int, count: int) -> Any:
     """Count one step for a vector of instances; returns the bits of those that need attention."""
     inside = first_lanes(count)
@@ -191,6 +198,10 @@ def advance(
         if not plan.num_envs:
             copy(tape.episodes + row, fleet.episodes + first, active)
             copy(tape.times + row, fleet.lengths + first, active)
+
+        if plan.noise_hold > 1:
+            for instance in range(first, first + active):
+                _hold_noise(fleet, plan, instance)
 
         for offset in range(0, active, BLOCK):
             instance, count = first + offset, minimum(BLOCK, active - offset)

@@ -1,31 +1,51 @@
 """Sums over the rows of a matrix."""
 
-from fastpg.compiler.simd.lanes import convert, first_lanes, load, minimum, multiply_add, store
+from fastpg.compiler.simd.lanes import (
+    convert,
+    first_lanes,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    store,
+)
 from fastpg.compiler.simd.memory import cancelled
 from fastpg.compiler.simd.values import Pointer
 from fastpg.kernels.matrix import Product, Rows, Strided, multiply
 from fastpg.records import SCAN_WIDTH, Task
 
 
-def centred_sums(
+def absorb(
     task: Task,
     matrix: Pointer[float],
     rows: int,
     columns: int,
-    origin: Pointer[float],
-    sums: Pointer[float],
+    count: int,
+    moments: Pointer[float],
 ) -> int:
-    """Add each column's deviations from `origin` to sums[0], and their squares to sums[1]."""
+    """Bring the columns' means, variances, minima and maxima over `count` rows up to date."""
     for start in range(0, rows, 256):
+        stop = minimum(start + 256, rows)
         for column in range(0, columns, SCAN_WIDTH):
-            inside = first_lanes(columns - column, SCAN_WIDTH)
-            centre = load(origin + column, inside)
-            total, squares = load(sums + column, inside), load(sums + (columns + column), inside)
-            for row in range(start, minimum(start + 256, rows)):
-                deviation = convert(load(matrix + (row * columns + column), inside), sums) - centre
+            inside, at = first_lanes(columns - column, SCAN_WIDTH), moments + column
+            mean, variance = load(at, inside), load(at + columns, inside)
+            lowest, highest = load(at + 2 * columns, inside), load(at + 3 * columns, inside)
+            if count + start == 0:  # deviations from a real row are exactly 0 if nothing varies
+                mean = lowest = highest = convert(load(matrix + column, inside), moments)
+            total, squares = 0 * mean, (count + start) * variance
+            for row in range(start, stop):
+                entry = convert(load(matrix + (row * columns + column), inside), moments)
+                lowest, highest, deviation = (
+                    minimum(entry, lowest),
+                    maximum(entry, highest),
+                    entry - mean,
+                )
                 total, squares = total + deviation, multiply_add(deviation, deviation, squares)
-            store(sums + column, total, inside)
-            store(sums + (columns + column), squares, inside)
+            shift = total / (count + stop)
+            store(at, mean + shift, inside)
+            store(at + columns, maximum(squares / (count + stop) - shift * shift, 0), inside)
+            store(at + 2 * columns, lowest, inside)
+            store(at + 3 * columns, highest, inside)
     return 0
 
 

@@ -1,7 +1,10 @@
 """How much better each step of a batch went than its critic expected."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
 
 from fastpg.data.batch import Batch
 from fastpg.estimators.returns import gae, td_advantages
@@ -18,6 +21,29 @@ class Advantages(NamedTuple):
 
     advantages: Array
     targets: Array
+
+
+class Judgement(NamedTuple):
+    """`Advantages`, and the critic's values that they came from."""
+
+    advantages: Array
+    targets: Array
+    values: Array
+
+    def critics_record(self) -> dict[str, float]:
+        """How well the values foretold the targets, as columns of the history."""
+        errors, spread = self.targets - self.values, _variance(self.targets)
+        unexplained = _variance(errors)
+        return {
+            "value_loss": unexplained + (errors.sum() / errors.size) ** 2,
+            "explained_variance": 1 - unexplained / spread if spread else math.nan,
+        }
+
+
+def _variance(numbers: Array) -> float:
+    """A third of the time of `np.var`, which short updates would notice."""
+    deviations = numbers.ravel() - numbers.sum() / numbers.size
+    return float(np.einsum("i,i", deviations, deviations)) / numbers.size
 
 
 def estimate_advantages(
@@ -41,11 +67,24 @@ def estimate_advantages(
     advantages, targets : ndarray
         Shaped like `batch.rewards`. The targets, for `critic.fit`, are always lambda returns.
     """
+    return Advantages(*judgement(batch, batch.rewards, critic, gamma, lam, kind, n)[:2])
+
+
+def judgement(
+    batch: Batch,
+    rewards: Array,
+    critic: Critic,
+    gamma: float,
+    lam: float,
+    kind: str = "gae",
+    n: int = 1,
+) -> Judgement:
+    """As `estimate_advantages`, with other `rewards` in place of the batch's."""
     values, reached = critic.values(batch)
 
     def applied(estimator: Callable[..., Array], **options: float) -> Array:
         ends = {"terminated": batch.terminated, "truncated": batch.truncated}
-        return estimator(batch.rewards, values, gamma=gamma, next_values=reached, **ends, **options)
+        return estimator(rewards, values, gamma=gamma, next_values=reached, **ends, **options)
 
     generalized = applied(gae, lam=lam)
     match kind if kind in ADVANTAGES else choice("advantage", kind, ADVANTAGES):
@@ -59,4 +98,4 @@ def estimate_advantages(
             advantages = critic.q_values(batch) - values
         case _:
             raise ValueError("exact advantages need the exact critic")
-    return Advantages(advantages, generalized + values)
+    return Judgement(advantages, generalized + values, values)

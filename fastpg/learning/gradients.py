@@ -1,6 +1,8 @@
 """Sums of weighted scores, by compiled backpropagation.
 
 A step's score is the gradient of its action's log-probability with respect to the parameters.
+Learners take scores and steps in the policy's standard coordinates (see `Standardizer`), and users
+get them in the raw ones of `policy.params`.
 """
 
 import math
@@ -72,7 +74,7 @@ def policy_gradient(
     if not np.isfinite(gradient).all():
         require_finite("weights", weights)
         policy.explain_failure(decisions)
-    return gradient
+    return policy.standardizer.raw_gradient(gradient)
 
 
 def weighted_scores(
@@ -85,7 +87,7 @@ def weighted_scores(
     direction: Array | None = None,
     entropy_weight: float = 0.0,
 ) -> Array:
-    """One sum, or one for each run of `lengths` samples, at `params` and in their precision.
+    """One sum, or one for each run of `lengths` samples, at `params`, in standard coordinates.
 
     With a `direction`, each score gives way to the state's Fisher matrix times that.
     """
@@ -98,14 +100,14 @@ def weighted_scores(
     segments, threads = len(bounds) - 1, threads_for(seconds)
     require_memory(f"a gradient for each of {segments:,} episodes", 8 * segments * size)
 
-    dtype = np.float32 if params is None else params.dtype
+    dtype = decisions.observations.dtype
     largest = np.abs(weights).max(initial=abs(entropy_weight))
     unit = float(largest) if 0 < largest < 1e-12 or 1e12 < largest < np.inf else 1.0  # for float32
     sums = np.zeros((segments, size))
     kernel("batches.gradients")(
         min(segments, 16 * threads),
         threads,
-        *policy.records(params, differentiable=True, tangent=direction is not None),
+        *policy.records(params, dtype, differentiable=True, tangent=direction is not None),
         policy.model.scratch(threads, dtype),
         decisions,
         np.ascontiguousarray(weights if unit == 1 else weights / unit, np.float64),
@@ -128,16 +130,20 @@ def partial_sum_bounds(rows: int, seconds: float, size: int) -> Array:
     return np.append(np.arange(0, max(rows, 1), part), rows)
 
 
-def parameter_units(policy: Policy, observations: Array, sizes: Array | None = None) -> Array:
-    """How much of each parameter changes the policy noticeably, on observations like these.
+def parameter_units(
+    policy: Policy,
+    observations: Array,
+    output_units: Array | None = None,
+    *,
+    by_fan_in: bool = True,
+) -> Array:
+    """How much of each standard parameter changes the policy noticeably, on these observations.
 
     Steps in these units do not depend on the units of the observations or of the actions.
-    `sizes` are the observations' root mean squares, if a better estimate is at hand.
+    With `by_fan_in`, a unit is shared among a later layer's inputs, whose changes add up.
     """
-    rows = observations.reshape(-1, policy.model.inputs)
-    if sizes is None:
-        sizes = np.sqrt(np.einsum("ij,ij->j", rows, rows, dtype=np.float64) / len(rows))
-    distribution = policy.distribution
-    output_units = distribution.output_units(policy.own_params(policy.params))
-    units = policy.model.units(policy.params, rows, sizes, output_units)
+    rows, distribution = observations.reshape(-1, policy.model.inputs), policy.distribution
+    if output_units is None:
+        output_units = distribution.output_units(policy.own_params(policy.params))
+    units = policy.model.units(policy.params, rows, output_units, by_fan_in)
     return np.append(units, distribution.own_units()) if policy.learn_std else units

@@ -41,6 +41,7 @@ class Lesson(NamedTuple):
 def make_trainee(
     model: Layers,
     params: Array,
+    units: Array,
     adam: Adam,
     minibatches: Minibatches,
     key: int,
@@ -48,7 +49,7 @@ def make_trainee(
     targets: Array,
     loss_settings: Sequence[float] = (),
 ) -> Trainee:
-    """The trained parameters will be in `.model.params`; those passed in stay as they are."""
+    """The trained parameters will be in `.model.params`; the standard ones given stay as is."""
     trained = aligned_empty(params.shape, _FLOAT32)
     trained[:] = params
     return Trainee(
@@ -63,7 +64,7 @@ def make_trainee(
         rate=float(minibatches.learning_rate),
         max_norm=float(minibatches.max_grad_norm),
         key=key,
-        moments=adam.moments(),
+        moments=adam.moments(units),
         scratch=model.scratch(workers=0),
         gradient=aligned_empty(params.shape, _FLOAT32),
         order=np.empty(targets.size, np.int64),

@@ -25,6 +25,14 @@ def _diverged(owner: str) -> DivergenceError:
     return DivergenceError(f"an update made the {owner}'s parameters non-finite")
 
 
+def allowed_params(policy: Policy, params: Array) -> Array:
+    """`params` within the policy's bounds, unless they have diverged."""
+    require_not_diverged(params)
+    if policy.distribution.has_diverged(policy.own_params(params)):
+        raise _diverged("policy")
+    return policy.within_bounds(params)
+
+
 def move_policy(policy: Policy, params: Array, batch: Batch | None = None) -> float:
     """Give the policy new parameters, clipped to its bounds.
 
@@ -46,10 +54,7 @@ def move_policy(policy: Policy, params: Array, batch: Batch | None = None) -> fl
     DivergenceError
         If the new policy would not be finite. The policy is then unchanged.
     """
-    require_not_diverged(params)
-    if policy.distribution.has_diverged(policy.own_params(params)):
-        raise _diverged("policy")
-    params, kl = policy.within_bounds(params), math.nan
+    params, kl = allowed_params(policy, params), math.nan
     if batch is not None:
         kl = float(policy.compare(policy.decisions_in(batch), params)[1].mean())
         require_not_diverged(np.array(kl))

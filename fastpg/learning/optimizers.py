@@ -7,7 +7,6 @@ from fastpg.compiler.cache import kernel
 from fastpg.data.batch import Batch
 from fastpg.learning.gradients import parameter_units
 from fastpg.learning.moves import move_policy
-from fastpg.learning.normalization import RunningMoments
 from fastpg.policies.base import Policy
 from fastpg.records import Moments
 from fastpg.runtime._arrays import aligned_empty
@@ -34,20 +33,20 @@ class Adam(Stateful):
         self.weights = np.zeros(2)
         self._second_decay, self._epsilon = second_decay, epsilon
 
-    def moments(self) -> Moments:
+    def moments(self, units: Array) -> Moments:
         """New arrays for the averages, which a kernel must then fill and update."""
         old = self.first, self.second
         self.first, self.second = (aligned_empty(each.shape, each.dtype) for each in old)
         self.weights = self.weights.copy()
-        return Moments(
-            self.first, self.second, old, self.weights, self._second_decay, self._epsilon
-        )
+        units = units.astype(self.first.dtype, copy=False)
+        settings = self._second_decay, self._epsilon
+        return Moments(self.first, self.second, old, self.weights, units, *settings)
 
-    def step(self, gradient: Array, rate: float) -> Array:
-        """A step of about `rate` in each parameter."""
+    def step(self, gradient: Array, units: Array, rate: float) -> Array:
+        """A step of about `rate` units in each parameter."""
         step = np.zeros_like(gradient)
         kernel("optimizers.adam")(
-            1, 1, step, gradient.copy(), self.moments(), step.size, float(rate)
+            1, 1, step, gradient.copy(), self.moments(units), step.size, float(rate)
         )
         return step
 
@@ -59,25 +58,24 @@ class Ascent(Stateful):
     ----------
     policy : Policy
     optimizer : {"adam", "sgd"}
-        SGD takes the textbook step. Adam's is scaled by the size of each observation and by the
-        action noise, so that one learning rate suits any units.
+        SGD takes the textbook step. Adam's is measured in the spread of the observations that
+        the policy has been shown and in the action noise, so one learning rate suits any units.
     """
 
-    saved = ("adam", "observed")
+    saved = ("adam",)
 
     def __init__(self, policy: Policy, optimizer: str = "adam") -> None:
         self._policy, self._optimizer = policy, choice("optimizer", optimizer, OPTIMIZERS)
         # Updates are few and early gradients can be huge, so their size is soon forgotten.
         self.adam = Adam(policy.params.size, np.float64, second_decay=0.95, epsilon=1e-30)
-        self.observed = RunningMoments(policy.model.inputs)
 
     def step(self, gradient: Array, batch: Batch, learning_rate: float) -> float:
         """Follow a gradient that `batch` gave. Returns the KL divergence of the move."""
+        policy = self._policy
         if self._optimizer == "sgd":
             step = learning_rate * gradient
         else:
-            self.observed.add(batch.observations)
-            sizes = self.observed.root_mean_square
-            units = parameter_units(self._policy, batch.observations, sizes)
-            step = units * self.adam.step(gradient, learning_rate)
-        return move_policy(self._policy, self._policy.params + step, batch)
+            units, coordinates = parameter_units(policy, batch.observations), policy.standardizer
+            standard = self.adam.step(coordinates.standard_gradient(gradient), units, learning_rate)
+            step = coordinates.raw_params(standard)
+        return move_policy(policy, policy.params + step, batch)

@@ -2,6 +2,7 @@
 
 To second order, a step x has a KL divergence of x'Fx / 2, where F is the Fisher matrix. Only its
 products with vectors are ever formed. x'Fx is called the step's curvature here.
+Gradients and steps are in the policy's standard coordinates.
 """
 
 from collections.abc import Callable
@@ -78,21 +79,22 @@ def line_search(
     start: Verdict,
     allowed: tuple[float, float],
     to_peak: bool,
-) -> Verdict:
+) -> tuple[float, Verdict]:
     """Move the policy by the first of `fractions` of `step` that beats `start`.
 
     Its guard must lie in the `allowed` range. With `to_peak`, go on for as long as shorter steps
-    are better still. Returns the verdict where the policy ends up: `start`, if no step would do.
+    are better still. Returns the fraction taken and the verdict there: 0 and `start` if none does.
     """
     require_not_diverged(step)
-    best_params, best = policy.params, start
+    best_params, best, taken = policy.params, start, 0.0
+    step = policy.standardizer.raw_params(step)
     for fraction in fractions if step.any() else ():
         params = policy.within_bounds(policy.params + fraction * step)
         verdict = judge(params)
         improves = verdict.objective > best.objective and allowed[0] <= verdict.guard <= allowed[1]
         if improves:
-            best_params, best = params, verdict
+            best_params, best, taken = params, verdict, float(fraction)
         if best is not start and not (improves and to_peak):
             break
     move_policy(policy, best_params)
-    return best
+    return taken, best

@@ -15,8 +15,9 @@ from fastpg.envs.simulator import Simulator
 from fastpg.policies.distributions import distribution_for
 from fastpg.policies.distributions.base import Distribution
 from fastpg.policies.export import exported
-from fastpg.policies.network import NORMALIZED_LIMIT, Layers
+from fastpg.policies.network import Layers
 from fastpg.policies.onnx_export import onnx_model
+from fastpg.policies.standardizer import Standardizer
 from fastpg.records import AnyHead, Decisions, Network
 from fastpg.runtime.arrays import Array, finite_array, require_finite
 from fastpg.runtime.checks import flag
@@ -43,7 +44,7 @@ class Policy(Stateful):
     model: Layers
     _params: Array
     bounds: tuple[Array | float, Array | float] = (-np.inf, np.inf)
-    saved: ClassVar[tuple[str, ...]] = ("params", "fixed_own", "model", "key", "draws")
+    saved: ClassVar[tuple[str, ...]] = ("params", "given_own", "model", "key", "draws")
 
     def __init__(
         self,
@@ -59,13 +60,13 @@ class Policy(Stateful):
         used = {type(part) for part in self.distribution.parts}
         self._distributions = [kind for kind in distributions if kind in used]
         self.learn_std = bool(learn_std)
-        self.fixed_own = self.distribution.initial_own()  # read only if they are not learnt
+        self.given_own = self.distribution.initial_own()  # as they were before any learning
         self._weights_seed, self.key = derive_seeds(seed, 2)
         self.draws = 0  # with `key`, the random state of `act` and `sample`
 
     def _start_from(self, model_params: Array, std: ArrayLike | None) -> None:
         """Set the first parameters. A subclass calls it once it has made its `model`."""
-        self._adopt(np.append(model_params, self.fixed_own) if self.learn_std else model_params)
+        self._adopt(np.append(model_params, self.given_own) if self.learn_std else model_params)
         if std is not None:
             self.std = std
 
@@ -73,7 +74,8 @@ class Policy(Stateful):
     def params(self) -> Array:
         """Every learnt number, as one float64 vector: the model's, then the distribution's own.
 
-        Assigning copies.
+        They are in the units of your observations and actions, and alone decide what the policy
+        does. Assigning copies.
         """
         return self._params
 
@@ -93,6 +95,16 @@ class Policy(Stateful):
     def is_linear(self) -> bool:
         """Whether the model is a matrix or a table, and so has `weights` and a `bias`."""
         return self.model.is_linear
+
+    @property
+    def is_untrained(self) -> bool:
+        """Whether it ignores its observations, as a new policy does."""
+        return self.model.is_constant(self.params)
+
+    @property
+    def standardizer(self) -> Standardizer:
+        """Converts between `params` and the coordinates in which it computes and learns."""
+        return self.model.standardizer
 
     @property
     def weights(self) -> Array:
@@ -138,11 +150,9 @@ class Policy(Stateful):
             raise ValueError(f"std is for continuous actions, not {self.action_format.space}")
         if values.size not in (1, size) or values.min() <= 0:
             raise ValueError(f"std must be positive, one number or {size}, not {std!r}")
-        own = self.distribution.with_std(own, values + np.zeros(size))
+        self.given_own = self.distribution.with_std(own, values + np.zeros(size))
         if self.learn_std:
-            self.params = np.append(self._params[: self.model.size], own)
-        else:
-            self.fixed_own = own
+            self.params = np.append(self._params[: self.model.size], self.given_own)
 
     def act(
         self, observations: Any, *, deterministic: bool = False, action_mask: Any = None
@@ -235,6 +245,8 @@ class Policy(Stateful):
         observations = self.observation_format.in_key_order(state["key_order"])
         actions = self.action_format.in_key_order(state["action_key_order"])
         super().restore(state)
+        if state.get("params_are_standard"):  # see `training.migrations`
+            self.params = self.standardizer.raw_params(self.params)
         if actions is not self.action_format:
             self.distribution = distribution_for(actions, self._distributions)
         self.observation_format, self.action_format = observations, actions
@@ -246,11 +258,34 @@ class Policy(Stateful):
     def recipe(self) -> State:
         """The constructor's arguments that decide the policy's shape, by name."""
         shape = {"hidden": list(self.model.hidden), "activation": self.model.activation}
-        return shape | {"learn_std": self.learn_std} if self.fixed_own.size else shape
+        return shape | {"learn_std": self.learn_std} if self.given_own.size else shape
 
     def within_bounds(self, params: Array) -> Array:
-        """`params`, clipped to `bounds`."""
-        return params if self.bounds is Policy.bounds else np.clip(params, *self.bounds)
+        """A copy of `params`, clipped to `bounds` and to the distribution's limits.
+
+        An own parameter that is outside its limits already may stay there.
+        """
+        params = params.copy() if self.bounds is Policy.bounds else np.clip(params, *self.bounds)
+        if self.learn_std and self.given_own.size:
+            low, high = self.distribution.own_limits(self.given_own)
+            own, now = self.own_params(params), self.own_params(self.params)
+            own[:] = np.minimum(np.maximum(own, np.minimum(low, now)), np.maximum(high, now))
+        return params
+
+    def observe(self, observations: Any, *, forget: bool = False) -> None:
+        """Learn the observations' units, as agents do before each update. No action changes.
+
+        Parameters
+        ----------
+        observations
+            As for `act`.
+        forget : bool
+            Go by these alone, and not by those that it was shown before.
+        """
+        rows, _ = self.observation_format.rows(observations)
+        require_finite("observations", rows)
+        if len(rows):
+            self._adopt(self.model.observe(self.params, rows, forget=forget))
 
     def export(self) -> Array:
         """The policy as plain data, for `fastpg.kernels.act` and C's `fastpg_act`.
@@ -284,7 +319,8 @@ class Policy(Stateful):
             Add a boolean input "action_mask", of shape (batch, options). Each row must allow an
             action.
         """
-        parts = self.observation_format, self.model, self.distribution, self.params
+        standard = self.standardizer.standard_params(self.params)
+        parts = self.observation_format, self.model, self.distribution, standard
         model = onnx_model(*parts, masked=flag("masked", masked))
         with replacing(path) as file:
             file.write(model)
@@ -308,26 +344,33 @@ class Policy(Stateful):
 
     def own_params(self, params: Array) -> Array:
         """The distribution's own parameters when the policy's are `params`, in their precision."""
-        return params[self.model.size :] if self.learn_std else self.fixed_own.astype(params.dtype)
+        return params[self.model.size :] if self.learn_std else self.given_own.astype(params.dtype)
 
     def head(self, params: Array) -> AnyHead:
         """The distribution as kernels take it, when the policy's parameters are `params`."""
         learnt_at = self.model.size if self.learn_std else -1
         return self.distribution.head(self.own_params(params), learnt_at)
 
-    def records(self, params: Array | None = None, **passes: bool) -> tuple[Network, AnyHead]:
-        """The model and the head, computing in the precision of `params` or else in float32."""
-        if params is None:
-            params = self.params.astype(np.float32)
-        return self.model.record(params, **passes), self.head(params)
+    def records(
+        self, params: Array | None = None, dtype: DTypeLike = np.float32, **passes: bool
+    ) -> tuple[Network, AnyHead]:
+        """The model and the head for these `params` or its own, computing in this precision."""
+        standard = self.standardizer.standard_params(
+            self.params if params is None else params, dtype
+        )
+        return self.model.record(standard, **passes), self.head(standard)
+
+    def outputs(self, rows: Array) -> Array:
+        """The model's outputs for rows of observations, in their precision."""
+        return self.model.evaluate(self.standardizer.standard_params(self.params, rows.dtype), rows)
 
     def log_probs_of(self, decisions: Decisions, params: Array) -> Array:
-        """One log-probability per row of `decisions`, under `params` and in their precision."""
-        rows = len(decisions.observations)
+        """One log-probability per row of `decisions`, in their precision, under `params`."""
+        rows, dtype = len(decisions.observations), decisions.observations.dtype
         tasks, threads = self.model.split(rows)
-        scratch, out = self.model.scratch(threads, params.dtype), np.empty(rows, params.dtype)
+        scratch, out = self.model.scratch(threads, dtype), np.empty(rows, dtype)
         kernel("batches.log_probs")(
-            tasks, threads, *self.records(params), scratch, decisions, rows, out
+            tasks, threads, *self.records(params, dtype), scratch, decisions, rows, out
         )
         return out
 
@@ -335,20 +378,13 @@ class Policy(Stateful):
         """Log-probabilities under other `params`, and each state's KL from the current ones."""
         rows, dtype = len(decisions.observations), decisions.observations.dtype
         tasks, threads = self.model.split(2 * rows)
-        both = (*self.records(self.params.astype(dtype)), *self.records(params.astype(dtype)))
+        both = (*self.records(dtype=dtype), *self.records(params, dtype))
         scratches = self.model.scratch(threads, dtype), self.model.scratch(threads, dtype)
         log_probs, divergences = np.empty((2, rows))
         kernel("batches.compare")(
             tasks, threads, *both, *scratches, decisions, rows, log_probs, divergences
         )
         return log_probs, divergences
-
-    def rescale_inputs(self, shift: Array, scale: Array, *, keep_behavior: bool) -> None:
-        """Normalise observations anew. With `keep_behavior`, the first layer makes up for it."""
-        model = self.model
-        if keep_behavior:
-            self.params = model.compensated(self.params, shift, scale)
-        model.rescale(shift, scale, model.limit if keep_behavior else NORMALIZED_LIMIT)
 
     def require_fit(self, simulator: Simulator) -> None:
         """Raise unless it can run in `simulator`."""

@@ -69,13 +69,20 @@ class Law(Layers):
             )
         return int(compiled[name, dtype])
 
-    def units(self, params: Array, observations: Array, sizes: Array, output_sizes: Array) -> Array:
-        rows = np.ascontiguousarray(observations[:: len(observations) // 256 + 1], np.float64)
+    def is_constant(self, params: Array) -> bool:
+        return not params.any()
+
+    def observe(self, raw_params: Array, rows: Array, *, forget: bool = False) -> Array:
+        """The function was written for raw observations, so they are never standardised."""
+        return raw_params
+
+    def units(self, params: Array, rows: Array, output_units: Array, by_fan_in: bool) -> Array:
+        rows = np.ascontiguousarray(rows[:: len(rows) // 256 + 1], np.float64)
         units, nudges = np.maximum(np.abs(params), 1), 1e-6 * np.maximum(np.abs(params), 1e-3)
         outputs = self.evaluate(params, rows)
         for index, nudge in enumerate(np.diag(nudges)):
             slopes = (self.evaluate(params + nudge, rows) - outputs) / (
-                nudges[index] * output_sizes
+                nudges[index] * output_units
             )
             if (effect := np.sqrt(np.square(slopes).sum(axis=1).mean())) > 0:
                 units[index] = 1 / effect

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from fastpg.compiler.cache import kernel
 from fastpg.data.observations import ObservationFormat
+from fastpg.policies.standardizer import Standardizer
 from fastpg.records import BLOCK, RELU, TANH, Network, Scratch, Workspace
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import choice, require_memory, widths
@@ -18,7 +19,7 @@ from fastpg.runtime.state import Stateful
 from fastpg.runtime.threads import threads_for
 
 ACTIVATIONS = {"tanh": TANH, "relu": RELU}
-NORMALIZED_LIMIT = 10.0  # standard deviations, at which normalised observations are clipped
+_HIDDEN_GAIN = math.sqrt(2)
 _SECONDS_PER_TASK = 0.02  # short enough for Ctrl-C, which is noticed between tasks
 
 
@@ -36,9 +37,12 @@ def _network_pass(name: str, dtype: np.dtype[Any]) -> int:
 
 
 class Layers(Stateful):
-    """The shape of a network and how it scales its inputs. Its parameters are kept by its owner."""
+    """The shape of a network and how it standardises its inputs.
 
-    saved = ("shift", "scale", "limit")
+    Its parameters are kept by its owner. Its methods take standard ones; see `Standardizer`.
+    """
+
+    saved = ("standardizer",)
 
     def __init__(
         self, observations: ObservationFormat, hidden: Sequence[int], outputs: int, activation: str
@@ -57,7 +61,7 @@ class Layers(Stateful):
         self._places = [(slice(*ends), shape) for ends, shape in zip(bounds, shapes, strict=True)]
         self.sample_seconds = 2e-9 + 1.5e-11 * (self.size - self.table * math.prod(shapes[0]))
 
-        self.shift, self.scale, self.limit = np.zeros(self.inputs), np.ones(self.inputs), math.inf
+        self.standardizer = Standardizer(self.inputs, shapes[0][1])
         self._lookup = np.full(1, observations.low), np.ones(1), math.inf
 
     @property
@@ -73,63 +77,70 @@ class Layers(Stateful):
         """Views of each layer's input-major matrix, with its bias as the last row."""
         return [params[place].reshape(shape) for place, shape in self._places]
 
-    def initial_params(self, seed: int, output_gain: float) -> Array:
-        """Zero if linear; otherwise orthogonal weights and zero biases."""
-        params = np.zeros(self.size)
-        if not self.hidden:
-            return params
-        rng = np.random.default_rng(seed)
-        gains = [math.sqrt(2)] * len(self.hidden) + [output_gain]
-        for layer, (matrix, gain) in enumerate(zip(self.matrices(params), gains, strict=True)):
+    def initial_params(self, seed: int, outputs: Array | float = 0.0) -> Array:
+        """Orthogonal hidden layers, and a last one that gives these `outputs` for any input."""
+        params, rng = np.zeros(self.size), np.random.default_rng(seed)
+        *hidden, _ = self.matrices(params)
+        for layer, matrix in enumerate(hidden):
             if self.table and layer == 0:
                 matrix[:] = rng.standard_normal(matrix.shape)
                 continue
             weights = matrix[:-1] if len(matrix) > matrix.shape[1] else matrix[:-1].T
             basis, triangle = np.linalg.qr(rng.standard_normal(weights.shape))
-            weights[:] = gain * basis * np.sign(np.diag(triangle))
+            weights[:] = _HIDDEN_GAIN * basis * np.sign(np.diag(triangle))
+        self.output_bias(params)[:] = outputs
         return params
 
-    def rescale(self, shift: Array, scale: Array, limit: float = NORMALIZED_LIMIT) -> None:
-        """From now on, the inputs are clip((observation - shift) * scale, -limit, limit)."""
-        self.shift, self.scale, self.limit = shift, scale, limit
+    def output_bias(self, params: Array) -> Array:
+        """A view of the rows that add to every output. A bare table has no bias, so all do."""
+        last = self.matrices(params)[-1]
+        return last if self.table and self.is_linear else last[-1:]
 
-    def compensated(self, params: Array, shift: Array, scale: Array) -> Array:
-        """Parameters that give the same outputs once the inputs have this shift and scale."""
-        params = params.copy()
-        first = self.matrices(params)[0]
-        first[-1] += (first[:-1] * (self.scale * (shift - self.shift))[:, None]).sum(axis=0)
-        first[:-1] *= (self.scale / scale)[:, None]
-        return params
+    def is_constant(self, params: Array) -> bool:
+        """Whether its last layer ignores its inputs, as a new model's does."""
+        last = self.matrices(params)[-1]
+        return not (last - last[0] if self.table and self.is_linear else last[:-1]).any()
 
-    def weights_and_bias(self, params: Array) -> tuple[Array, Array]:
-        """A linear model as new arrays, [outputs, features] and [outputs], for raw observations."""
+    def observe(self, raw_params: Array, rows: Array, *, forget: bool = False) -> Array:
+        """Standardise by these observations too. Returns raw parameters with the same outputs.
+
+        They are those that were given, unless the model is new. Its first layer was drawn for
+        standardised inputs and has no effect yet, so it is now put to that use.
+        """
+        if self.table:
+            return raw_params
+        standardizer = self.standardizer
+        is_new = self.hidden and not standardizer.seen.count and self.is_constant(raw_params)
+        standardizer.observe(rows, forget=forget)
+        if not is_new:
+            return raw_params
+        standard, varies = raw_params.copy(), standardizer.seen.varies
+        if varies.any():  # the others' units are unknown, so their weights start from zero
+            self.matrices(standard)[0][:-1][~varies] = 0
+        return standardizer.raw_params(standard)
+
+    def weights_and_bias(self, raw_params: Array) -> tuple[Array, Array]:
+        """A linear model as new arrays, [outputs, features] and [outputs]."""
         if not self.is_linear:
             raise ValueError("only a linear policy has weights and a bias; use params")
-        matrix = self.matrices(params)[0]
+        matrix = self.matrices(raw_params)[0]
         if self.table:
             return matrix.T.copy(), np.zeros(self.outputs)
-        weights = matrix[:-1].T * self.scale
-        return weights, matrix[-1] - weights @ self.shift
+        return matrix[:-1].T.copy(), matrix[-1].copy()
 
-    def with_weights_and_bias(self, params: Array, weights: Array, bias: Array) -> Array:
-        """A copy of `params` for which `weights_and_bias` gives these. A table absorbs the bias."""
-        params = params.copy()
-        matrix = self.matrices(params)[0]
-        if self.table:
-            matrix[:] = weights.T + bias
-        else:
-            matrix[:-1], matrix[-1] = (weights / self.scale).T, bias + weights @ self.shift
-        return params
+    def with_weights_and_bias(self, raw_params: Array, weights: Array, bias: Array) -> Array:
+        """A copy for which `weights_and_bias` gives these. A table absorbs the bias."""
+        raw_params = raw_params.copy()
+        matrix = self.matrices(raw_params)[0]
+        matrix[:] = weights.T + bias if self.table else np.vstack([weights.T, bias])
+        return raw_params
 
-    def units(self, params: Array, observations: Array, sizes: Array, output_sizes: Array) -> Array:
+    def units(self, params: Array, rows: Array, output_units: Array, by_fan_in: bool) -> Array:
         """See `gradients.parameter_units`."""
         units = np.ones(self.size)
         matrices = self.matrices(units)
-        if not self.table:
-            normalized = self.shift.any() or (self.scale != 1).any()
-            matrices[0][:-1] /= 1 if normalized else np.where(sizes > 0, sizes, 1)[:, None]
-        matrices[-1] *= output_sizes
-        for matrix in matrices[1:]:
+        matrices[-1] *= output_units
+        for matrix in matrices[1:] if by_fan_in else ():
             matrix /= math.sqrt(len(matrix))
         return units
 
@@ -138,7 +149,10 @@ class Layers(Stateful):
     ) -> Network:
         """The kernels' view of the network. Observations must have the precision of `params`."""
         # A table's row number is checked against the space alone, so nothing else may move it.
-        shift, scale, limit = self._lookup if self.table else (self.shift, self.scale, self.limit)
+        inputs = self.standardizer
+        shift, scale, limit = (
+            self._lookup if self.table else (inputs.shift, inputs.scale, inputs.limit)
+        )
         return Network(
             self.pass_address("forward", params.dtype),
             self.pass_address("backward", params.dtype) if differentiable else 0,

@@ -41,8 +41,9 @@ def _outputs(
         flowing = graph.op("Gather", matrices[0], row)
     else:
         flowing = graph.op("Flatten", graph.input("observation", np.float32, observations.shape))
-        flowing = graph.op("Mul", graph.op("Sub", flowing, layers.shift), layers.scale)
-        flowing = graph.clip(flowing, np.array(-layers.limit), np.array(layers.limit))
+        inputs = layers.standardizer
+        flowing = graph.op("Mul", graph.op("Sub", flowing, inputs.shift), inputs.scale)
+        flowing = graph.clip(flowing, np.array(-inputs.limit), np.array(inputs.limit))
     for index, matrix in list(enumerate(matrices))[layers.table :]:
         if index:
             flowing = graph.op(layers.activation.title(), flowing)

@@ -16,20 +16,19 @@ from fastpg.policies.distributions.gaussian import Gaussian
 from fastpg.policies.network import Layers
 from fastpg.runtime.state import State
 
-_INITIAL_OUTPUT_GAIN = 0.01  # so that a new network acts almost as a zero linear policy does
-
 
 class NetworkPolicy(Policy):
     """A policy for any actions: Discrete, MultiDiscrete, MultiBinary, Box, or Dicts and Tuples.
 
     One network serves all the parts of an action, which are independent given the observation.
+    A new policy ignores the observation: choices are even, and amounts centre on their ranges.
 
     Parameters
     ----------
     env : str, environment or callable
         Only its spaces are used.
     hidden : sequence of int
-        The widths of the hidden layers. With none, the model is linear and starts at zero.
+        The widths of the hidden layers. With none, the model is linear.
     activation : {"tanh", "relu"}
     std : float or array_like, optional
         One number, or one for each continuous number in the action. By default a quarter of each
@@ -47,7 +46,7 @@ class NetworkPolicy(Policy):
     >>> from gymnasium.spaces import Box, Dict, Discrete
     >>> env = fastpg.Spaces(Box(-1, 1, (4,)), Dict(gear=Discrete(3), throttle=Box(0, 1, (1,))))
     >>> fastpg.NetworkPolicy(env).act(np.zeros(4), deterministic=True)
-    {'gear': 0, 'throttle': array([0.], dtype=float32)}
+    {'gear': 0, 'throttle': array([0.5], dtype=float32)}
     """
 
     def __init__(
@@ -63,7 +62,8 @@ class NetworkPolicy(Policy):
     ) -> None:
         super().__init__(as_simulator(env), registered(distributions), seed, learn_std=learn_std)
         self.model = Layers(self.observation_format, hidden, self.distribution.outputs, activation)
-        self._start_from(self.model.initial_params(self._weights_seed, _INITIAL_OUTPUT_GAIN), std)
+        outputs = self.distribution.initial_outputs()
+        self._start_from(self.model.initial_params(self._weights_seed, outputs), std)
 
     def recipe(self) -> State:
         """The constructor's arguments that decide the policy's shape, by name."""

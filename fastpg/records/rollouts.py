@@ -69,6 +69,7 @@ class Plan(NamedTuple):
     simulator_key: int
     policy_key: int
     deterministic: int
+    noise_hold: int  # steps of an episode that share one draw of the policy's noise
     num_envs: int
     stride: int
     first_episode: int  # added to an episode's number to choose its random streams

@@ -20,6 +20,7 @@ class Moments(NamedTuple):
     second: Buffer
     old: tuple[Buffer, Buffer]
     weights: Buffer
+    units: Buffer  # of the parameters: gradients and steps are measured in them
     second_decay: float
     epsilon: float
 
@@ -53,6 +54,5 @@ class Behavior(NamedTuple):
     log_probs: Buffer
     entropy_weight: float
     kl_limit: float
-    kl: Buffer  # receives the last minibatch's estimate
     picked_masks: Buffer
     picked_actions: Buffer

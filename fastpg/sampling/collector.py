@@ -69,6 +69,7 @@ class Collector:
         self._instances: Instances | None = None
         self.share: tuple[int, int] | None = None  # (first, total) if part of a larger collector
         self._queues: Queues | None = None
+        self.noise_hold = 1  # see `Plan`
 
     def __enter__(self) -> Self:
         return self
@@ -252,7 +253,14 @@ class Collector:
         if not started:
             fleet.episodes[:] += first
         place = (simulator, instances, fleet, policy, self.keys, self.first_episode)
-        run = Run(*place, stride=total, steps=steps, started=started, deterministic=deterministic)
+        run = Run(
+            *place,
+            stride=total,
+            steps=steps,
+            started=started,
+            deterministic=deterministic,
+            noise_hold=self.noise_hold,
+        )
         run.groups.row[:] = run.groups.first
         logs, first_times = [], fleet.lengths.copy()
         try:
@@ -297,7 +305,13 @@ class Collector:
 
         fleet = new_fleet(simulator, instances, min(count, episodes))
         place = (simulator, instances, fleet, policy, self.keys, self.first_episode)
-        run = Run(*place, episodes=episodes, deterministic=deterministic, keep_steps=keep_steps)
+        run = Run(
+            *place,
+            episodes=episodes,
+            deterministic=deterministic,
+            noise_hold=self.noise_hold,
+            keep_steps=keep_steps,
+        )
         assembler = tapes.EpisodeAssembler(simulator, run.records, episodes)
         self.first_episode += episodes
         try:

@@ -97,7 +97,7 @@ class RemoteCollector(Collector):
         if self._pickled_policy[0] is not policy:
             self._pickled_policy = policy, cloudpickle.dumps(policy)
         env, pickled = cloudpickle.dumps(self.simulator.description), self._pickled_policy[1]
-        work = functools.partial(_work, env, pickled, policy.state())
+        work = functools.partial(_work, env, pickled, policy.state(), self.noise_hold)
         futures = [self._executor.submit(work, task) for task in tasks]
         try:
             for future in futures:
@@ -131,10 +131,14 @@ def _unpickled(thread: int, env: bytes, policy: bytes) -> tuple[Collector, Polic
 
 
 def _work(
-    env: bytes, pickled_policy: bytes, learnt: State, task: _Task[Result]
+    env: bytes, pickled_policy: bytes, learnt: State, noise_hold: int, task: _Task[Result]
 ) -> tuple[Result, State]:
     collector, policy = _unpickled(threading.get_ident(), env, pickled_policy)
     policy.restore(learnt)
-    collector.num_envs, collector.share = task.num_envs, task.share
+    collector.num_envs, collector.share, collector.noise_hold = (
+        task.num_envs,
+        task.share,
+        noise_hold,
+    )
     collector.restore(task.state)
     return task.method(collector, policy, task.amount), collector.state()

@@ -65,6 +65,7 @@ class Run:
         episodes: int = 0,
         started: bool = False,
         deterministic: bool = False,
+        noise_hold: int = 1,
         keep_steps: bool = True,
     ) -> None:
         self._simulator, self._instances, self._fleet = simulator, instances, fleet
@@ -73,6 +74,7 @@ class Run:
         self.plan = Plan(
             *keys,
             deterministic=bool(deterministic),
+            noise_hold=noise_hold,
             num_envs=count if steps else 0,
             stride=stride,
             first_episode=first_episode,

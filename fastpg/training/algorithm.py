@@ -42,10 +42,13 @@ class Quota(NamedTuple):
     episodes : int, optional
         Whole episodes. They are used if there is no `steps`, if the budget is in episodes, and for
         `tell`. Without this number, those cases take as many episodes as make up the steps.
+    noise_hold : int
+        How many steps each draw of the policy's noise lasts.
     """
 
     steps: int | None = None
     episodes: int | None = None
+    noise_hold: int = 1
 
 
 class _PolicyOption(Option[Policy]):
@@ -108,7 +111,6 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
         self.uncounted = UncountedEpisodes()
         self.notes: State = {}  # how the run was started, for the command line to resume it alike
         _, policy_seed, self.key = derive_seeds(self.seed, 3)
-        self.policy_was_supplied = policy is not None
 
         shape = {name: self.given[name] for name in POLICY_SHAPE if self.given[name] is not None}
         if policy is None:
@@ -147,6 +149,15 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
     def update(self, batch: Batch) -> Report:
         """Improve the policy from a batch that it collected, and say what was measured."""
 
+    def observe(self, batch: Batch) -> None:
+        """Learn the units of a batch that is about to be learnt from."""
+        self.policy.observe(batch.observations)
+
+    def learn_from(self, batch: Batch) -> Report:
+        """What the loop calls: `update`, with all that goes before and after it."""
+        self.observe(batch)
+        return self.history.checked(self.update(batch))
+
     def stateful_names(self) -> Sequence[str]:
         attributes = vars(self)
         parts = [
@@ -154,7 +165,7 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
             for name in attributes.keys() - self._not_parts
             if holds_parts(attributes[name]) and attributes[name] is not self.given["policy"]
         ]
-        return "policy", "policy_was_supplied", *sorted(parts), *self.saved
+        return "policy", *sorted(parts), *self.saved
 
     def forget_experience(self) -> None:
         """Drop what was kept of past episodes, since the environment is now another."""
@@ -175,7 +186,7 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
             self.collector.require_fit(self.policy)
             if self.steps and self.policy.recipe() != old.recipe():
                 raise ValueError("what the agent has learnt does not suit that policy's shape")
-            self.policy_was_supplied, self.waiting = True, []  # the old policy ran those
+            self.waiting = []  # the old policy ran those
         if name in ("env", "policy") or name in self._options_behind_parts:
             self._remake_parts(f"that {name}")
         if name in _COLLECTING:

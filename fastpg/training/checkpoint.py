@@ -16,7 +16,7 @@ from fastpg.training.migrations import MIGRATIONS
 from fastpg.training.schedules import Linear
 
 FORMAT = "fastpg checkpoint"
-VERSION = 2
+VERSION = 3
 
 POLICIES = {kind.__name__: kind for kind in STANDARD_POLICIES}
 

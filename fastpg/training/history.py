@@ -28,6 +28,12 @@ COLUMNS = (
     "ess",
     "time",
     "counted",
+    "episode_length",
+    "std",
+    "step_size",
+    "value_loss",
+    "explained_variance",
+    "clip_fraction",
 )
 _COUNTS = ("steps", "episodes", "counted")
 
@@ -47,12 +53,23 @@ class History(Stateful):
         hold only short episodes.
     counted : ndarray
         How many episodes have been counted so far.
+    episode_length : ndarray
+        The mean length of the same episodes.
     reward_per_step : ndarray
         The batch's mean reward, which is the score of a task that never ends.
     entropy : ndarray
         Of the policy that collected the batch, estimated as minus its mean log-probability.
     kl : ndarray
-        How far the update moved the policy, per step.
+        How far the update moved the policy: the exact KL divergence, averaged over its states.
+    std : ndarray
+        The mean of `policy.std` after the update.
+    step_size : ndarray
+        The optimiser's rate as it was used, or the share of its step that a line search took.
+    value_loss, explained_variance : ndarray
+        The critic's mean squared error as it judged the batch, in the rewards' units, and the
+        share of its targets' variance that it explained.
+    clip_fraction : ndarray
+        The share of the batch whose probability ratios ended beyond PPO's `clip_range`.
     ess : ndarray
         The effective number of episodes behind an importance-sampled update.
     time : ndarray

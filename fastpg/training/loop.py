@@ -1,5 +1,6 @@
 """The loop that drives an algorithm: collect, update or undo, record, save."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ import numpy as np
 
 from fastpg.data.batch import Batch, join_episodes
 from fastpg.learning.moves import DivergenceError
+from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import whole_number
 from fastpg.runtime.files import PathLike
 from fastpg.training.algorithm import Algorithm, Report
@@ -89,7 +91,7 @@ class Loop(Generic[A]):
                 self._update_or_undo(join_episodes(agent.waiting))
                 agent.waiting = []
 
-        steps = agent.quota().steps
+        steps, _, agent.collector.noise_hold = agent.quota()
         if steps and episode_limit is None and not agent.waiting:
             return self.absorb(agent.collector.collect(agent.policy, steps=steps))
         count = self._episodes_wanted(agent.waiting)
@@ -115,7 +117,7 @@ class Loop(Generic[A]):
         before, options = agent.state(), agent.given
         try:
             with np.errstate(over="ignore", invalid="ignore"):  # these end in a DivergenceError
-                report = agent.history.checked(agent.update(batch))
+                report = agent.learn_from(batch)
             if clashing := report.keys() & _COUNTED_BY_THE_LOOP:
                 raise ValueError(f"an update cannot report {min(clashing)}; choose another name")
         except BaseException as error:
@@ -131,21 +133,25 @@ class Loop(Generic[A]):
         return report
 
     def _record(self, batch: Batch, waiting: list[Batch], report: Report) -> None:
-        agent, history = self._agent, self._agent.history
-        counted, steps = agent.uncounted.release(batch), len(batch)
+        agent, history, policy = self._agent, self._agent.history, self._agent.policy
+        (returns, lengths), steps = agent.uncounted.release(batch), len(batch)
         agent.waiting = waiting
         agent.steps += steps
         agent.episodes += len(batch.episode_returns)
         row = {
             "steps": agent.steps,
             "episodes": agent.episodes,
-            "counted": history.last("counted", 0) + len(counted),
-            "returns": float(counted.sum()) / len(counted)
-            if len(counted)
-            else history.last("returns"),
+            "counted": history.last("counted", 0) + len(returns),
+            "returns": _mean(returns, history.last("returns")),
+            "episode_length": _mean(lengths, history.last("episode_length")),
+            "std": _mean(policy.distribution.std(policy.own_params(policy.params)), math.nan),
             "reward_per_step": float(batch.rewards.sum()) / steps,
             "entropy": -float(batch.log_probs.sum()) / steps,
             "time": history.last("time", 0) + time.perf_counter() - self._began,
             **report,
         }
         history.append(row)
+
+
+def _mean(numbers: Array, otherwise: float) -> float:
+    return float(numbers.sum()) / len(numbers) if len(numbers) else otherwise

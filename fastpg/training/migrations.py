@@ -26,6 +26,7 @@ _FORMAT_1_FLEET = (
     "returns",
     "lengths",
 )
+_FORMAT_3_REWARD_LEVEL = ("usual", "closing", "horizon", "survived", "offset")
 
 
 def _from_format_1(tree: State) -> None:
@@ -49,7 +50,6 @@ def _from_format_1(tree: State) -> None:
     policy = learnt["policy"]
     policy["key_order"] = policy["action_key_order"] = None  # which is that of the environment
     policy["fixed_own"] = policy.pop("_fixed_log_std", np.zeros(0))
-    learnt.setdefault("policy_was_supplied", True)
     if "observed" in learnt:
         learnt["scaler"] = {"observed": learnt["observed"]}
     if "adam" in learnt:
@@ -60,4 +60,56 @@ def _from_format_1(tree: State) -> None:
         learnt["trials"] |= {"rows": tree["logs"]["trials"], "first": 0}
 
 
-MIGRATIONS: dict[int, Callable[[State], None]] = {1: _from_format_1}
+def _from_format_2(tree: State) -> None:
+    learnt, uncounted = tree["learnt"], tree["uncounted"]
+    uncounted["lengths"] = np.full(len(uncounted["returns"]), np.nan)
+
+    # Only the policy knows its first layer's shape, so it converts its own parameters.
+    policy, critic = learnt["policy"], learnt.get("value_function", {})
+    policy["given_own"], policy["params_are_standard"] = policy.pop("fixed_own"), True
+    observed = learnt.pop("scaler", {}).get("observed")
+    for layers in filter(None, (policy["model"], critic.get("layers"))):
+        was_used = layers["shift"].any() or (layers["scale"] != 1).any()
+        # A policy may have been standardised by an earlier agent, whose moments are gone.
+        implied = {
+            "count": int(was_used),
+            "mean": layers["shift"],
+            "variance": layers["scale"] ** -2,
+        }
+        seen = observed if was_used and observed and observed["count"] else implied
+        layers["standardizer"] = {name: layers.pop(name) for name in ("shift", "scale", "limit")}
+        layers["standardizer"]["seen"] = dict(seen)
+    _visit(learnt, _add_extremes)
+    _visit(learnt, _restart_ascent)
+
+    # Settings under which the run goes on as it was configured.
+    if critic:
+        learnt["reward_level"] = dict.fromkeys(_FORMAT_3_REWARD_LEVEL, 0.0)
+        learnt["reward_search"] = {"ends_at": -np.inf}
+    if "actor" in learnt:
+        learnt["actor"] |= {"output_units": 0.0, "safe_rate": np.inf}
+        tree["options"]["kl_per_update"] = None
+
+
+def _visit(tree: object, edit: Callable[[State], None]) -> None:
+    if isinstance(tree, dict):
+        edit(tree)
+    if isinstance(tree, dict | list):
+        for member in tree.values() if isinstance(tree, dict) else tree:
+            _visit(member, edit)
+
+
+def _add_extremes(part: State) -> None:
+    """Running moments did not keep them. The data reach about a standard deviation at least."""
+    if part.keys() == {"count", "mean", "variance"}:
+        std = np.sqrt(part["variance"])
+        part["lowest"], part["highest"] = part["mean"] - std, part["mean"] + std
+
+
+def _restart_ascent(part: State) -> None:
+    """Its averages were of gradients in other coordinates, and last only some twenty updates."""
+    if part.keys() == {"adam", "observed"}:
+        part["adam"] = {name: np.zeros_like(each) for name, each in part["adam"].items()}
+
+
+MIGRATIONS: dict[int, Callable[[State], None]] = {1: _from_format_1, 2: _from_format_2}

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastpg.data.batch import Batch
 from fastpg.runtime.arrays import Array, finite_array
-from fastpg.runtime.state import State, Stateful
+from fastpg.runtime.state import State, Stateful, conforming
 from fastpg.sampling.running import EPISODE_CAP
 
 
@@ -17,16 +17,17 @@ class UncountedEpisodes(Stateful):
 
     _ages: Array
     _returns: Array
+    _lengths: Array
     _open_ages: Array  # of each environment's open episode
 
     def __init__(self) -> None:
         self._forget()
 
-    def release(self, batch: Batch) -> Array:
-        """The returns that can be counted, now that this batch has been run."""
+    def release(self, batch: Batch) -> tuple[Array, Array]:
+        """The returns and lengths that can be counted, now that this batch has been run."""
         if batch.lengths is not None:
             self._forget()
-            return batch.episode_returns
+            return batch.episode_returns, batch.episode_lengths
         if self._ages.size and self._open_ages.tolist() != np.ravel(batch.first_times).tolist():
             self._forget()  # the episodes that these were waiting for have been dropped
 
@@ -35,17 +36,24 @@ class UncountedEpisodes(Stateful):
         self._open_ages = batch.first_times + steps - np.bincount(env_numbers, ended.lengths, envs)
         ages = np.concatenate([self._ages + steps, ended.lengths + (steps - 1 - last_steps)])
         returns = np.concatenate([self._returns, ended.returns])
+        lengths = np.concatenate([self._lengths, ended.lengths])
         held = ages <= min(self._open_ages.max(), EPISODE_CAP)  # an episode may never end
-        self._ages, self._returns = ages[held], returns[held]
-        return returns[~held]
+        self._ages, self._returns, self._lengths = ages[held], returns[held], lengths[held]
+        return returns[~held], lengths[~held]
 
     def state(self) -> State:
-        return {"ages": self._ages, "returns": self._returns, "open_ages": self._open_ages}
+        return {
+            "ages": self._ages,
+            "returns": self._returns,
+            "lengths": self._lengths,
+            "open_ages": self._open_ages,
+        }
 
     def restore(self, state: State) -> None:
         self._ages = finite_array("ages", state["ages"])
         self._returns = finite_array("returns", state["returns"], self._ages.shape)
+        self._lengths = conforming("lengths", state["lengths"], self._returns)
         self._open_ages = finite_array("open_ages", state["open_ages"])
 
     def _forget(self) -> None:
-        self._ages = self._returns = self._open_ages = np.zeros(0)
+        self._ages = self._returns = self._lengths = self._open_ages = np.zeros(0)

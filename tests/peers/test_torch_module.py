@@ -17,7 +17,7 @@ def test_same_outputs(env, hidden, activation):
     observations = fastpg.rollout(env, policy, episodes=3, seed=0).observations
     rows = policy.observation_format.rows(observations)[0]
     outputs = to_module(policy)(torch.tensor(observations if policy.model.table else rows))
-    expected = policy.model.evaluate(policy.params, rows.astype(np.float64))
+    expected = policy.outputs(rows.astype(np.float64))
     np.testing.assert_allclose(outputs.detach(), expected, atol=1e-5)
 
 

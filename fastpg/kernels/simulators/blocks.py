@@ -18,7 +18,7 @@ from fastpg.compiler.simd.memory import stack_array
 from fastpg.compiler.simd.values import BYTE, FLOAT64, INT64, Pointer, as_float, as_value, intrinsic
 from fastpg.compiler.strict.faults import attempt
 from fastpg.compiler.strict.results import nothing, outcome, read_only
-from fastpg.kernels.simulators.generator import Generator
+from fastpg.kernels.simulators.generator import generator_on
 from fastpg.kernels.simulators.one_hot import OneHot
 from fastpg.records import LARGEST_UNROLLED, Block, Sizes
 
@@ -107,7 +107,7 @@ def block_function(
     def advance(block: Block, row: int, memory: _Instance) -> None:
         state, seen, action = memory.state, memory.seen, memory.action
         params = read_only(carray(memory.params if local_params else block.context, param_count))
-        vector, rng = carray(state, state_size), Generator(memory.stream)
+        vector, rng = carray(state, state_size), generator_on(memory.stream)
         if is_step:
             if action_size:
                 result = transition(vector, carray(action, action_size), params, rng)

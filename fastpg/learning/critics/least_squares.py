@@ -6,11 +6,11 @@ from typing import TypeAlias
 import numpy as np
 
 from fastpg.data.batch import Batch
+from fastpg.data.moments import RunningMoments
 from fastpg.data.observations import ObservationFormat
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.features import quadratic_features
 from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
-from fastpg.learning.normalization import RunningMoments
 from fastpg.runtime.arrays import Array, ArrayLike, finite_array
 
 Features: TypeAlias = Callable[[Array], ArrayLike]

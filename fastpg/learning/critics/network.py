@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastpg.data.batch import Batch
+from fastpg.data.moments import RunningMoments
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.losses import SQUARED_ERROR
 from fastpg.learning.minibatches import Lesson, Minibatches, make_trainee, train
-from fastpg.learning.normalization import RunningMoments
 from fastpg.learning.optimizers import Adam
 from fastpg.policies.base import Policy
 from fastpg.policies.network import Layers
@@ -50,10 +50,17 @@ class NetworkCritic(Critic):
     ) -> None:
         hidden = (policy.model.hidden or DEFAULT_HIDDEN) if hidden is None else hidden
         self.layers = Layers(policy.observation_format, hidden, 1, policy.model.activation)
-        self.params = self.layers.initial_params(seed, 0.0 if normalize else 1.0).astype(np.float32)
+        self.params = self.layers.initial_params(seed).astype(np.float32)  # standard ones
+        self._units = np.ones_like(self.params)
         self.adam, self.key = Adam(self.layers.size), seed
         self.returns, self.offset, self.scale = RunningMoments(1), 0.0, 1.0
         self._normalize, self._learning_rate = normalize, learning_rate
+
+    def observe(self, observations: Array) -> None:
+        """Learn the observations' units. No value changes."""
+        coordinates = self.layers.standardizer
+        raw = self.layers.observe(coordinates.raw_params(self.params), self._rows(observations))
+        self.params = coordinates.standard_params(raw, np.float32)
 
     def predict(self, observations: Array, times: Array) -> Array:
         outputs = self.layers.evaluate(self.params, self._rows(observations))[:, 0]
@@ -74,6 +81,7 @@ class NetworkCritic(Critic):
         trainee = make_trainee(
             self.layers,
             self.params,
+            self._units,
             self.adam,
             minibatches,
             self.key,
@@ -90,9 +98,6 @@ class NetworkCritic(Critic):
         self.returns.add(targets)
         offset, scale = float(self.returns.mean[0]), float(self.returns.spread[0])
         self.params = self.params.copy()
-        last_layer = self.layers.matrices(self.params)[-1]
-        # A bare table has no bias, so each of its entries takes the shift.
-        bias = last_layer if self.layers.table and self.layers.is_linear else last_layer[-1:]
-        last_layer *= self.scale / scale
-        bias += (self.offset - offset) / scale
+        self.layers.matrices(self.params)[-1][:] *= self.scale / scale
+        self.layers.output_bias(self.params)[:] += (self.offset - offset) / scale
         self.offset, self.scale = offset, scale

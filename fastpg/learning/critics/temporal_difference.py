@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpg.data.batch import Batch
+from fastpg.data.moments import ROUNDING
 from fastpg.data.observations import ObservationFormat
 from fastpg.learning.critics.features import state_terms
 from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
@@ -44,7 +45,7 @@ def terms_of(batch: Batch, observations: ObservationFormat) -> StateTerms:
         each.reshape(len(batch), -1).astype(np.float64) for each in (states, reached)
     )
     mean, spread = states.mean(axis=0), states.std(axis=0)
-    varying = spread > 1e-6 * np.abs(mean)
+    varying = np.ptp(states, axis=0) > ROUNDING * np.abs(mean)
     now, later = (
         state_terms(each[:, varying], mean[varying], spread[varying]) for each in (states, reached)
     )

@@ -61,10 +61,13 @@ def papers_proposal(
         direction = value.gradient(baseline=baseline)
     else:
         direction = -value.loss(policy.params, search.penalty)[1]
+    direction = policy.standardizer.standard_gradient(direction)
     fisher = Fisher(policy, policy.decisions_in(store.batch), search.units)
     if search.natural:
         shares = weight_shares(store.log_weights(policy.params))
         direction = fisher._replace(shares=shares).natural_direction(direction)
+    else:
+        direction *= search.units**2
 
     def judge(params: Array) -> Verdict:
         return Verdict(value.objective(params, search.penalty), value.estimate(params).ess)

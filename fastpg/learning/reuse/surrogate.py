@@ -101,7 +101,7 @@ class Surrogate:
         policy, taken = self._policy, self._store.taken
         if policy.action_format.discrete:
             return np.zeros((len(taken.actions), 0))
-        outputs = policy.model.evaluate(policy.params, taken.observations)
+        outputs = policy.outputs(taken.observations)
         own = policy.own_params(policy.params)
         return policy.distribution.control_variates(outputs, taken.actions, own, policy.learn_std)
 
@@ -122,6 +122,7 @@ class Surrogate:
         self._basis = units[:, None] * directions
 
         def slope(direction: Array) -> Array:
+            direction = policy.standardizer.raw_params(direction)
             ahead, behind = (
                 policy.log_probs_of(taken, policy.params + h * direction) for h in (1e-5, -1e-5)
             )

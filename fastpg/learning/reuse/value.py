@@ -140,9 +140,10 @@ class ImportanceSampledValue:
         scores = weighted_scores(
             self.policy, self.store.taken, np.ones(len(batch)), lengths=pieces, params=params
         )
-        return min_variance_gradient(
+        standard = min_variance_gradient(
             lengths, scores, payoffs, log_weights=logs, normalized=self.normalized
         )
+        return self.policy.standardizer.raw_gradient(standard)
 
     def objective(self, params: ArrayLike | None = None, penalty: float = 0.0) -> float:
         """The value at `params`, less `penalty` times the returns' s.d. over sqrt(ESS)."""
@@ -198,7 +199,8 @@ class ImportanceSampledValue:
         """From slopes in the log weights to slopes in the parameters."""
         batch = self.store.batch
         to_go = discounted_returns(slopes, gamma=1.0, terminated=batch.terminated | batch.truncated)
-        return weighted_scores(self.policy, self.store.taken, to_go, params=params)
+        standard = weighted_scores(self.policy, self.store.taken, to_go, params=params)
+        return self.policy.standardizer.raw_gradient(standard)
 
 
 def _normalized_per_step(

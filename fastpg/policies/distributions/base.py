@@ -62,6 +62,10 @@ class Distribution:
         """How many outputs it reads: by default one for each number in the action, and no fewer."""
         return self.actions.size
 
+    def initial_outputs(self) -> Array:
+        """The outputs of a new policy, shape (outputs,)."""
+        return np.zeros(self.outputs)
+
     def initial_own(self) -> Array:
         """Its own parameters in a new policy, shape (own,). By default it has none."""
         return np.zeros(0)
@@ -73,6 +77,10 @@ class Distribution:
     def output_units(self, own: Array) -> Array:
         """How much of each output makes a noticeable change, given `own`; shape (outputs,)."""
         return np.ones(self.outputs)
+
+    def own_limits(self, given: Array) -> Array:
+        """How low and how high learning may take own parameters that began as `given`: (2, own)."""
+        return np.full((2, len(given)), [[-np.inf], [np.inf]])
 
     def has_diverged(self, own: Array) -> bool:
         """Whether `own`, though finite, leaves no distribution that float32 can hold."""

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from fastpg.data.actions import ActionFormat
+from fastpg.data.moments import ROUNDING
 from fastpg.kernels import ops
 from fastpg.policies.distributions.base import Distribution
 from fastpg.records import BLOCK, Head, Workspace
@@ -17,6 +19,9 @@ from fastpg.runtime.onnx_graph import Graph, Tensor
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LOG_STD_UNIT = 0.25  # exploration should shrink more slowly than the mean moves
 _LARGEST_LOG_STD = math.log(np.finfo(np.float32).max)
+_UNBOUNDED = 5e29  # a bound this large only stands for infinity
+_NARROWEST, _WIDEST = 1e-4, 1e3  # what learning may multiply the s.d. that it was given by
+_FEWEST_ROUNDINGS = 4
 _MOST_CROSSED_ACTIONS = 6  # beyond it, products of pairs of actions would swamp a regression
 
 
@@ -33,10 +38,28 @@ class Gaussian(Distribution):
     def serves(space: spaces.Space[Any]) -> bool:
         return isinstance(space, spaces.Box)
 
+    def __init__(self, actions: ActionFormat) -> None:
+        super().__init__(actions)
+        low, high = np.array([actions.low, actions.high], np.float64)
+        self._is_bounded = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
+        low, high = (np.where(self._is_bounded, end, 0) for end in (low, high))
+        self._middle = np.clip((low + high) / 2, actions.low, actions.high)
+        self._half_range = (high - low) / 2
+
+    def initial_outputs(self) -> Array:
+        """The middle of each range, or where that is unbounded, the amount nearest to 0."""
+        return self._middle
+
     def initial_own(self) -> Array:
         """A quarter of each range, or 0.5 where that is unbounded."""
-        span = self.actions.high.astype(np.float64) - self.actions.low
-        return np.log(np.where((span > 0) & (span < 1e30), span / 4, 0.5))
+        return np.log(np.where(self._half_range > 0, self._half_range / 2, 0.5))
+
+    def own_limits(self, given: Array) -> Array:
+        """Too narrow, and rounding decides the ratios; too wide, and every action is clipped."""
+        std = self.std(given)
+        lowest = np.maximum(_NARROWEST * std, _FEWEST_ROUNDINGS * ROUNDING * np.abs(self._middle))
+        highest = np.where(self._is_bounded, self._half_range, _WIDEST * std)
+        return np.log([np.minimum(lowest, std), np.maximum(highest, std)])
 
     def own_units(self) -> Array:
         return np.full(self.actions.size, _LOG_STD_UNIT)

@@ -42,6 +42,9 @@ class Joint(Distribution):
     def outputs(self) -> int:
         return sum(part.outputs for part in self.parts)
 
+    def initial_outputs(self) -> Array:
+        return np.concatenate([part.initial_outputs() for part in self.parts])
+
     def initial_own(self) -> Array:
         return np.concatenate([part.initial_own() for part in self.parts])
 
@@ -50,6 +53,9 @@ class Joint(Distribution):
 
     def output_units(self, own: Array) -> Array:
         return np.concatenate([part.output_units(its) for part, its in self._with_own(own)])
+
+    def own_limits(self, given: Array) -> Array:
+        return np.hstack([part.own_limits(its) for part, its in self._with_own(given)])
 
     def has_diverged(self, own: Array) -> bool:
         return any(part.has_diverged(its) for part, its in self._with_own(own))
