@@ -1,9 +1,11 @@
-"""Running a snippet in a new Python process."""
+"""Running code in new Python processes."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ProcessPoolExecutor
 
 
 def python(code, **environment):
@@ -11,6 +13,20 @@ def python(code, **environment):
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def _claim_a_core(cores):
+    os.sched_setaffinity(0, {cores.get()})
+
+
+def side_by_side(function, jobs):
+    """`function(*job)` for each job, in processes that have one core each. Linux."""
+    context, cores = multiprocessing.get_context("spawn"), os.sched_getaffinity(0)
+    unclaimed = context.SimpleQueue()
+    for core in cores:
+        unclaimed.put(core)
+    with ProcessPoolExecutor(len(cores), context, _claim_a_core, (unclaimed,)) as pool:
+        return list(pool.map(function, *zip(*jobs, strict=True)))
 
 
 def peak_growth(setup, statement):

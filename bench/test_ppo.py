@@ -26,7 +26,7 @@ def test_ppo(race, report, width, num_envs):
         policy = fastpg.CategoricalPolicy("CartPole-v1", hidden=(width, width), seed=0)
         sizes = {"num_envs": num_envs, "n_steps": STEPS_PER_ENV, "batch_size": batch // MINIBATCHES}
         agent = fastpg.PPO(
-            "CartPole-v1", policy, seed=0, gamma=0.99, n_epochs=EPOCHS, learning_rate=RATE, **sizes
+            "CartPole-v1", policy, seed=0, n_epochs=EPOCHS, learning_rate=RATE, **sizes
         )
         agent.learn(steps=steps)
         return agent
@@ -76,7 +76,7 @@ SOLVERS = {
     "fastpg": """
         import fastpg
         agent = fastpg.PPO("CartPole-v1", seed=0, num_envs=4, n_steps=128, batch_size=128,
-                           n_epochs=4, gamma=0.99)
+                           n_epochs=4)
         while agent.learn(steps=8192):
             if agent.evaluate(episodes=20, seed=0, deterministic=True).mean() >= 475:
                 break
@@ -139,14 +139,14 @@ def test_learning_curves(report, env_id, steps):
 
     torch.set_num_threads(1)
     settings = {"n_steps": 128, "batch_size": 256, "n_epochs": 10, "learning_rate": 3e-4}
-    settings["gamma"] = 0.99
     curves = {"fastpg": [], "fastpg unnormalised": [], "SB3": []}
     for seed in range(5):
         for name in list(curves)[:2]:
             normalize = dict.fromkeys(
                 ("normalize_observations", "normalize_rewards"), name == "fastpg"
             )
-            agent = fastpg.PPO(env_id, seed=seed, num_envs=8, **settings, **normalize)
+            alike = {"num_envs": 8, "kl_per_update": None, "noise_hold": 1, "lam": 0.95}
+            agent = fastpg.PPO(env_id, seed=seed, **alike, **settings, **normalize)
             history = agent.learn(steps=steps)
             ended = np.diff(history.episodes, prepend=0)
             curves[name].append(
@@ -161,6 +161,7 @@ def test_learning_curves(report, env_id, steps):
             quarters(ends, np.concatenate(envs.env_method("get_episode_rewards")), steps)
         )
     report("; ".join(f"{name} {np.mean(runs, 0).round()}" for name, runs in curves.items()))
+    assert np.mean(curves["fastpg"]) >= np.mean(curves["SB3"])
 
 
 def quarters(ends, returns, steps):

@@ -87,6 +87,7 @@ def test_holds_a_solution(report, name, budgets, as_gymnasium):
     ]
     both = sum(solved.all() for _, solved in runs)
     report(f"{both} of {len(SEEDS)} seeds at both {budgets} episodes (target 80%)")
+    assert both >= 0.8 * len(SEEDS)
 
 
 @pytest.mark.parametrize(
@@ -118,6 +119,7 @@ def test_episodes_needed(report, name, target, limit):
     report(
         f"{gpomdp[0] / ours:.1f}x (target {target}); ours {ours}; GPOMDP {gpomdp}; GAE {advantage}"
     )
+    assert min(gpomdp[0], limit) / ours >= target
 
 
 @pytest.mark.parametrize("name", ["noisy LQR", "Pendulum-v1", "Acrobot-v1"])

@@ -11,6 +11,7 @@ class PenalizedPPO(fastpg.PPO):
 
     wanted_kl: Real[float] = Real(0.01, "The KL divergence that an update should have.")
 
+    kl_per_update = None  # the penalty does that job, so the step size stays fixed
     saved = ("kl_weight",)
 
     @staticmethod

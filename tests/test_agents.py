@@ -75,7 +75,8 @@ def test_history_outputs(tmp_path, capsys):
     history.to_csv(tmp_path / "history.csv")
     table = np.genfromtxt(tmp_path / "history.csv", delimiter=",", names=True)
     for name in history.columns:
-        assert np.isfinite(table[name]).all()
+        is_measured = name not in ("value_loss", "explained_variance", "clip_fraction")
+        assert (np.isfinite(table[name]) == is_measured).all()
         np.testing.assert_array_equal(table[name], getattr(history, name))
     (line,) = history.plot(tmp_path / "plot.png", x="episodes").lines
     np.testing.assert_array_equal(line.get_ydata(), history.returns)

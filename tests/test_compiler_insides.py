@@ -22,6 +22,7 @@ from fastpg.compiler.simd.decorators import inline, jit
 from fastpg.compiler.strict import copies, faults
 from fastpg.compiler.strict.amendments import amended_numba
 from fastpg.compiler.strict.faults import attempt
+from fastpg.compiler.strict.generator import generator_on
 from fastpg.compiler.strict.results import read_only
 from fastpg.compiler.user_code import UserCode, call_with_arrays
 from fastpg.compiler.vector_math import with_vector_math
@@ -130,9 +131,18 @@ def test_a_typing_error_is_retried_with_literals():
     assert numba.njit(lambda x: repeated(x, 3))(2) == 6
 
 
+def test_a_generator_holds_its_stream():
+    @numba.njit
+    def seen_through_it(word):
+        stream = memory.stack_array(1, np.int64)
+        stream[0] = word
+        return generator_on(stream).stream[0]
+
+    assert seen_through_it(7) == 7
+
+
 def test_kinds():
-    assert kinds.record_class(numba.typeof(Task(0, 1, 0, 0, 0))) is Task
-    assert kinds.record_class(numba.typeof((0, 1))) is None
+    assert numba.typeof(Task(0, 1, 0, 0, 0)).instance_class is Task
     assert kinds.is_boxed_number(numba.typeof(np.array(1.0)))
     assert not kinds.is_boxed_number(numba.typeof(np.ones(1)))
     assert kinds.holds_reals(numba.typeof(((True,), (False,))))

@@ -7,6 +7,7 @@ import pytest
 from toys import random_policy
 
 import fastpg
+from fastpg.learning.gradients import parameter_units
 from fastpg.learning.losses import Loss
 
 RAW = {"normalize_observations": False, "normalize_rewards": False, "n_epochs": 1, "seed": 0}
@@ -42,6 +43,8 @@ def one_step(kind, env, **options):
     """An agent whose policy has moved since it ran the batch, which is one minibatch."""
     policy = random_policy(env, (9, 5), 0.2)
     agent = kind(env, policy, batch_size=200, critic_hidden=(3,), **RAW | options)
+    critic = agent.value_function  # whose last layer would be zero, and hide the others
+    critic.params = np.float32(np.random.default_rng(3).normal(0, 0.2, critic.params.size))
     batch = fastpg.rollout(env, policy, steps=50, num_envs=3, seed=0)
     policy.params += (0.3 if env == "Acrobot-v1" else 0.1) * np.random.default_rng(2).normal(
         size=policy.params.size
@@ -71,6 +74,7 @@ def test_the_actor_and_the_critic_follow_their_losses(env, loss):
         return -0.5 * np.square(critic.layers.evaluate(params, rows)[:, 0] - targets.ravel()).mean()
 
     actors = numeric_gradient(actors_objective, agent.policy.params)
+    actors *= parameter_units(agent.policy, batch.observations, by_fan_in=False)
     critics = numeric_gradient(critics_objective, critic.params.astype(np.float64))
     agent.update(batch)  # after one step, Adam's first moment is a tenth of the gradient
     np.testing.assert_allclose(10 * agent.actor.adam.first, actors, rtol=1e-3, atol=1e-5)

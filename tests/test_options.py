@@ -46,6 +46,8 @@ CHANGES = {
     "ent_coef": (0.3, {}),
     "max_grad_norm": (1e-3, {}),
     "target_kl": (1e-5, {}),
+    "kl_per_update": (1e-6, {}),
+    "noise_hold": (3.0, {}),
     "estimator": ("reinforce", {}),
     "direction": ("gradient", {}),
     "normalized": (False, {"estimator": "gpomdp"}),

@@ -81,10 +81,7 @@ def test_ppo_ignores_the_scale_of_rewards():
 
 def test_target_kl_stops_the_actor():
     def distance(**options):
-        agent = fastpg.PPO("CartPole-v1", seed=0, **options)
-        start = agent.policy.params
-        agent.learn(steps=1)
-        return np.abs(agent.policy.params - start).max()
+        return np.sqrt(fastpg.PPO("CartPole-v1", seed=0, **options).learn(steps=1).kl[0])
 
     assert 0 < distance(target_kl=1e-4) < distance() / 4
 

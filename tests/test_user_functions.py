@@ -1,5 +1,6 @@
 """A user's function means what it means in Python, or is refused with its line."""
 
+import collections
 import inspect
 import itertools
 import math
@@ -360,6 +361,15 @@ def test_rng_refuses_what_numpy_refuses():
     for case in range(6):
         for x in (-1, -0.0, 0, 8, 9):
             assert_like_python(env, step, case, x)
+
+
+def test_rngs_methods_hide_no_field_of_a_named_tuple():
+    gas = collections.namedtuple("Gas", ["gamma", "normal"])(1.4, 2.0)
+
+    def step(state, action, params, rng):
+        return gas.gamma * gas.normal + 0 * rng.gamma(2.0), False
+
+    assert reward(make(step), 0, 0) == 2.8
 
 
 @numba.njit

@@ -135,10 +135,7 @@ def _work(
 ) -> tuple[Result, State]:
     collector, policy = _unpickled(threading.get_ident(), env, pickled_policy)
     policy.restore(learnt)
-    collector.num_envs, collector.share, collector.noise_hold = (
-        task.num_envs,
-        task.share,
-        noise_hold,
-    )
+    collector.num_envs, collector.share = task.num_envs, task.share
+    collector.noise_hold = noise_hold
     collector.restore(task.state)
     return task.method(collector, policy, task.amount), collector.state()

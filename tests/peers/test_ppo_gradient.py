@@ -3,6 +3,7 @@ import pytest
 from toys import random_policy
 
 import fastpg
+from fastpg.learning.gradients import parameter_units
 
 torch = pytest.importorskip("torch")
 
@@ -23,6 +24,8 @@ def test_loss_gradients_equal_autograds(env):
     policy = random_policy(env, (64, 33), 0.1)
     plain = {"normalize_observations": False, "normalize_rewards": False, "max_grad_norm": np.inf}
     agent = fastpg.PPO(env, policy, seed=0, n_epochs=1, batch_size=200, ent_coef=0.1, **plain)
+    network = agent.value_function  # whose last layer would be zero, and hide the others
+    network.params = np.float32(np.random.default_rng(3).normal(0, 0.1, network.params.size))
     batch = fastpg.rollout(env, policy, steps=200, seed=0)
     policy.params += (0.04 if env == "LQR" else 0.12) * np.random.default_rng(2).normal(
         size=policy.params.size
@@ -49,8 +52,9 @@ def test_loss_gradients_equal_autograds(env):
         surrogate + 0.1 * distribution.entropy().mean() - 0.5 * ((values - targets) ** 2).mean()
     ).backward()
 
+    units = parameter_units(policy, batch.observations, by_fan_in=False)
     agent.update(batch)  # after one step, Adam's first moment is a tenth of the gradient
-    np.testing.assert_allclose(10 * agent.actor.adam.first, actor.grad, atol=2e-6)
+    np.testing.assert_allclose(10 * agent.actor.adam.first, actor.grad.numpy() * units, atol=2e-6)
     np.testing.assert_allclose(
         10 * agent.value_function.adam.first, critic.grad, rtol=1e-4, atol=2e-5
     )

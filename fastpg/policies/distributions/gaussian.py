@@ -59,7 +59,7 @@ class Gaussian(Distribution):
         std = self.std(given)
         lowest = np.maximum(_NARROWEST * std, _FEWEST_ROUNDINGS * ROUNDING * np.abs(self._middle))
         highest = np.where(self._is_bounded, self._half_range, _WIDEST * std)
-        return np.log([np.minimum(lowest, std), np.maximum(highest, std)])
+        return np.asarray(np.log([np.minimum(lowest, std), np.maximum(highest, std)]))
 
     def own_units(self) -> Array:
         return np.full(self.actions.size, _LOG_STD_UNIT)
