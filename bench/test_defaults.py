@@ -73,7 +73,7 @@ def test_the_other_classes_solve(report, algorithm, env_id, steps):
 @pytest.mark.parametrize(
     ("algorithm", "env_id", "share"),
     [("PPO", env_id, 1) for env_id in PUBLISHED]
-    + [("TRPO", "Hopper-v5", 0.7), ("TRPO", "Walker2d-v5", 0.7)],
+    + [("TRPO", "Hopper-v5", 0.7), ("TRPO", "HalfCheetah-v5", 0.7)],
 )
 def test_published_returns(report, algorithm, env_id, share):
     (greedy,), (training,) = runs(algorithm, env_id, [1_000_000], seeds=3, episodes=20)

@@ -45,7 +45,7 @@ cdef enum:
     MAX_SIGNATURE = 768
     MAX_WORKERS = 1024
     SIGNAL_CHECK_MILLISECONDS = 50
-    SPINS_BEFORE_SLEEP = 2_000_000  # about 0.5 ms, which spans the Python between two updates
+    SPINS_BEFORE_SLEEP = 4_000_000  # about 1 ms, which spans the Python between two updates
 
 cdef enum:  # where the fields of records.Task lie among the words
     TASK_INDEX, TASK_COUNT, TASK_WORKER, TASK_POLL, TASK_JOB

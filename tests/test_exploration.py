@@ -1,4 +1,4 @@
-"""Noise that is held for several steps, and the search for a sparse reward that uses it."""
+"""Held noise, the search for a sparse reward, and actions that are stuck beyond their bounds."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -61,3 +61,18 @@ def test_a_search_has_the_same_bits_when_resumed_or_on_an_executor(tmp_path):
     assert agent.quota().noise_hold > 1
     for twin in twins:
         np.testing.assert_array_equal(twin.policy.params, agent.policy.params)
+
+
+@pytest.mark.parametrize("kind", [fastpg.PPO, fastpg.TRPO])
+def test_a_policy_far_beyond_its_bound_comes_back(kind):
+    agent = kind("Pendulum-v1", std=0.2, seed=0)
+    agent.policy.params[agent.policy.model.size - 1] = 4  # the output's bias; the bound is 2
+    agent.learn(steps=300_000)
+    assert agent.evaluate(deterministic=True, seed=0).mean() > -400
+
+
+@pytest.mark.parametrize(("size", "lam"), [(1, 0.95), (4, 0.9), (30, 0.85)])
+def test_lambda_follows_the_actions_size_unless_it_is_given(size, lam):
+    env = fastpg.make("LQR", A=[[0.5]], B=np.ones((1, size)))
+    assert fastpg.PPO(env).lam == pytest.approx(lam)
+    assert fastpg.PPO(env, lam=0.3).lam == 0.3

@@ -45,7 +45,7 @@ def test_a_law_keeps_to_its_bounds():
 
     policy = fastpg.FunctionPolicy(ROOM, law, [20, 0], bounds=[(16, 26), (-0.25, 0.25)])
     fastpg.imitate(policy, SEEN, 22 + NATURAL[:, :1])
-    np.testing.assert_allclose(policy.params[:2], [22, 0.25], atol=0.03)
+    np.testing.assert_allclose(policy.params[:2], [22 + NATURAL[:, 0].mean() / 2, 0.25], atol=1e-3)
 
 
 def test_an_agent_goes_on_from_what_was_imitated():

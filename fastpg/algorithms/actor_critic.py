@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -17,11 +17,12 @@ from fastpg.learning.critics.least_squares import Features, least_squares_critic
 from fastpg.learning.critics.network import NetworkCritic
 from fastpg.learning.exploration import RewardSearch
 from fastpg.learning.reward_level import RewardLevel
+from fastpg.learning.saturation import drawn_back
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array, ArrayLike, as_array, require_finite
 from fastpg.runtime.checks import fraction, non_negative, positive, whole_number, widths
 from fastpg.training.algorithm import Quota, Report
-from fastpg.training.options import Option, Real, function, one_of, optional
+from fastpg.training.options import Configurable, Option, Real, function, one_of, optional
 
 CriticMaker: TypeAlias = Callable[[Policy], Critic]
 
@@ -147,9 +148,28 @@ class ActorCritic(Agent):
         )
 
 
+class _LambdaByActions(Real[float]):
+    """Unless it is given, GAE looks 20 steps ahead over the root of the action's size, or 7.
+
+    A long look copes with delays and hidden state. But it gathers the noise of every number in the
+    action, so with many of them it pays to trust the critic sooner.
+    """
+
+    def current(self, kept: Any, owner: Configurable) -> float:
+        if kept is not None:
+            return super().current(kept, owner)
+        return max(1 - math.sqrt(owner.given["policy"].action_format.size) / 20, 0.85)
+
+
 class DeepActorCritic(ActorCritic):
     """Adds the defaults that suit hard tasks: hidden layers, and a search for sparse rewards."""
 
+    gamma: Real[float] = ActorCritic.gamma.with_default(0.995)
+    lam: Real[float] = _LambdaByActions(
+        None,  # type: ignore[arg-type]
+        "The lambda of GAE; by default 0.95, falling to 0.85 for actions of many numbers.",
+        optional(fraction),  # type: ignore[arg-type]
+    )
     noise_hold: Real[float | None] = Real(
         None,
         "Steps that a draw of the noise lasts; by default 1, or 16 until a sparse reward is found.",
@@ -170,6 +190,10 @@ class DeepActorCritic(ActorCritic):
         is_new = not self.steps and self.policy.is_untrained
         self.reward_search.watch(batch, self.steps, may_begin=is_new)
         super().observe(batch)
+
+    def advantages(self, batch: Batch) -> Advantages:
+        advantages, targets = super().advantages(batch)
+        return Advantages(drawn_back(advantages, self.policy, batch), targets)
 
 
 class TextbookActorCritic(ActorCritic):

@@ -16,8 +16,11 @@ from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import non_negative, positive
 from fastpg.training.algorithm import Report
 from fastpg.training.options import Option, Real, optional
+from fastpg.training.schedules import Linear
 
 _TARGET_KL_MARGIN = 1.5  # as in Stable-Baselines3, so that the option means the same
+# Long strides pay early on. Later they mostly shake a policy that is already good.
+_KL_PER_UPDATE = Linear(0.015, 0.005, steps=1_000_000)
 
 
 class PPO(DeepActorCritic, name="ppo"):
@@ -41,7 +44,7 @@ class PPO(DeepActorCritic, name="ppo"):
     n_epochs: Option[int] = Option(10, "Passes over each batch.")
     learning_rate: Real[float] = Real(1e-3, "Adam's largest step size.", non_negative)
     kl_per_update: Real[float | None] = Real(
-        0.015,
+        _KL_PER_UPDATE,  # type: ignore[arg-type]
         "The actor's step size falls to keep updates near this KL; None keeps it fixed.",
         optional(positive),
     )

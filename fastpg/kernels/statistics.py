@@ -49,6 +49,29 @@ def absorb(
     return 0
 
 
+def rescale_layer(
+    task: Task,
+    layer: Pointer[float],
+    inputs: int,
+    width: int,
+    shift: Pointer[float],
+    scale: Pointer[float],
+    to_standard: int,
+    out: Pointer[float],
+) -> int:
+    """Convert a layer between raw inputs and (raw - shift) * scale. `out` may be `layer`."""
+    for column in range(0, width, SCAN_WIDTH):
+        inside = first_lanes(width - column, SCAN_WIDTH)
+        bias = load(layer + (inputs * width + column), inside)
+        for row in range(inputs):
+            weights = load(layer + (row * width + column), inside)
+            factor = 1 / scale[row] if to_standard else scale[row]
+            bias += weights * (shift[row] if to_standard else -shift[row] * scale[row])
+            store(out + (row * width + column), convert(weights * factor, out), inside)
+        store(out + (inputs * width + column), convert(bias, out), inside)
+    return 0
+
+
 def cross_products(
     task: Task,
     left: Pointer[float],

@@ -21,7 +21,6 @@ _TOLERANCE = 1.5  # the rate stays as it is while the KL is within this factor o
 _RATE_FACTOR = 1.3
 _FARTHEST = 4.0  # times the aim; an update that goes beyond is cut short
 _MOST_CUTS = 20
-_OUTPUT_FACTOR = 1.0
 
 
 class Move(NamedTuple):
@@ -102,9 +101,7 @@ class MinibatchActor(Stateful):
         policy = self._policy
         now = policy.distribution.output_units(policy.own_params(policy.params))
         self.output_units = np.maximum(now, self.output_units)
-        units = parameter_units(
-            policy, taken.observations, self.output_units * _OUTPUT_FACTOR, by_fan_in=False
-        )
+        units = parameter_units(policy, taken.observations, self.output_units, by_fan_in=False)
         # Slowed with the rest, the noise would narrow fastest where it does least harm.
         units[policy.model.size :] *= slowdown
         return units

@@ -364,6 +364,10 @@ class Policy(Stateful):
         """The model's outputs for rows of observations, in their precision."""
         return self.model.evaluate(self.standardizer.standard_params(self.params, rows.dtype), rows)
 
+    def modes(self, observations: Any, action_mask: Any) -> Array:
+        """The likeliest actions as rows, before they are clipped."""
+        return self._choose(observations, action_mask, True)[1]
+
     def log_probs_of(self, decisions: Decisions, params: Array) -> Array:
         """One log-probability per row of `decisions`, in their precision, under `params`."""
         rows, dtype = len(decisions.observations), decisions.observations.dtype

@@ -19,7 +19,6 @@ from fastpg.runtime.state import Stateful
 from fastpg.runtime.threads import threads_for
 
 ACTIVATIONS = {"tanh": TANH, "relu": RELU}
-_HIDDEN_GAIN = math.sqrt(2)
 _SECONDS_PER_TASK = 0.02  # short enough for Ctrl-C, which is noticed between tasks
 
 
@@ -77,8 +76,8 @@ class Layers(Stateful):
         """Views of each layer's input-major matrix, with its bias as the last row."""
         return [params[place].reshape(shape) for place, shape in self._places]
 
-    def initial_params(self, seed: int, outputs: Array | float = 0.0) -> Array:
-        """Orthogonal hidden layers, and a last one that gives these `outputs` for any input."""
+    def initial_params(self, seed: int, outputs: Array | float = 0.0, gain: float = 1.0) -> Array:
+        """Orthogonal hidden layers times `gain`, and a last one that always gives `outputs`."""
         params, rng = np.zeros(self.size), np.random.default_rng(seed)
         *hidden, _ = self.matrices(params)
         for layer, matrix in enumerate(hidden):
@@ -87,7 +86,7 @@ class Layers(Stateful):
                 continue
             weights = matrix[:-1] if len(matrix) > matrix.shape[1] else matrix[:-1].T
             basis, triangle = np.linalg.qr(rng.standard_normal(weights.shape))
-            weights[:] = _HIDDEN_GAIN * basis * np.sign(np.diag(triangle))
+            weights[:] = gain * basis * np.sign(np.diag(triangle))
         self.output_bias(params)[:] = outputs
         return params
 

@@ -10,6 +10,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastpg.compiler.cache import kernel
 from fastpg.data.moments import RunningMoments
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import Stateful
@@ -44,20 +45,11 @@ class Standardizer(Stateful):
         self.limit = math.inf
 
     def standard_params(self, raw: Array, dtype: DTypeLike = np.float64) -> Array:
-        standard = raw.astype(dtype)
-        if self.seen.count:
-            source, first = self._first_layer(raw), self._first_layer(standard)
-            first[:-1] = source[:-1] / self.scale[:, None]
-            first[-1] = source[-1] + np.einsum("i,ij", self.shift, source[:-1])
-        return standard
+        return self._converted(raw, raw.astype(dtype), to_standard=True)
 
     def raw_params(self, standard: Array) -> Array:
         raw = standard.astype(np.float64)
-        if self.seen.count:
-            first = self._first_layer(raw)
-            first[:-1] *= self.scale[:, None]
-            first[-1] -= np.einsum("i,ij", self.shift, first[:-1])
-        return raw
+        return self._converted(raw, raw, to_standard=False)
 
     def standard_gradient(self, raw: Array) -> Array:
         standard = np.array(raw, np.float64)
@@ -75,6 +67,13 @@ class Standardizer(Stateful):
         first[..., :-1, :] /= self.scale[:, None]
         first[..., :-1, :] += self.shift[:, None] * first[..., -1:, :]
         return raw
+
+    def _converted(self, params: Array, out: Array, to_standard: bool) -> Array:
+        if self.seen.count:
+            layer = np.ascontiguousarray(params, np.float64), len(self.shift), self._shape[1]
+            convert = kernel("statistics.rescale_layer")
+            convert(1, 1, *layer, self.shift, self.scale, to_standard, out)
+        return out
 
     def _first_layer(self, numbers: Array) -> Array:
         rows, width = self._shape

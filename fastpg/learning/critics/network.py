@@ -15,6 +15,7 @@ from fastpg.policies.network import Layers
 from fastpg.runtime.arrays import Array
 
 DEFAULT_HIDDEN = (64, 64)
+_GAIN = 2**0.5  # values bend more sharply than a policy needs to
 
 
 class NetworkCritic(Critic):
@@ -50,7 +51,7 @@ class NetworkCritic(Critic):
     ) -> None:
         hidden = (policy.model.hidden or DEFAULT_HIDDEN) if hidden is None else hidden
         self.layers = Layers(policy.observation_format, hidden, 1, policy.model.activation)
-        self.params = self.layers.initial_params(seed).astype(np.float32)  # standard ones
+        self.params = self.layers.initial_params(seed, gain=_GAIN).astype(np.float32)  # standard
         self._units = np.ones_like(self.params)
         self.adam, self.key = Adam(self.layers.size), seed
         self.returns, self.offset, self.scale = RunningMoments(1), 0.0, 1.0

@@ -48,7 +48,7 @@ class Gaussian(Distribution):
 
     def initial_outputs(self) -> Array:
         """The middle of each range, or where that is unbounded, the amount nearest to 0."""
-        return self._middle
+        return np.asarray(self._middle)
 
     def initial_own(self) -> Array:
         """A quarter of each range, or 0.5 where that is unbounded."""
@@ -59,7 +59,7 @@ class Gaussian(Distribution):
         std = self.std(given)
         lowest = np.maximum(_NARROWEST * std, _FEWEST_ROUNDINGS * ROUNDING * np.abs(self._middle))
         highest = np.where(self._is_bounded, self._half_range, _WIDEST * std)
-        return np.asarray(np.log([np.minimum(lowest, std), np.maximum(highest, std)]))
+        return np.log([np.minimum(lowest, std), np.maximum(highest, std)])
 
     def own_units(self) -> Array:
         return np.full(self.actions.size, _LOG_STD_UNIT)
