@@ -3,9 +3,12 @@
 The seeds here played no part in choosing the defaults.
 """
 
+import functools
+
 import gymnasium
 import numpy as np
 import pytest
+import unseen_tasks
 from processes import side_by_side
 
 import fastpg
@@ -83,3 +86,27 @@ def test_published_returns(report, algorithm, env_id, share):
         f"in training {training.mean():.0f}"
     )
     assert ratio >= share
+
+
+UNSEEN = {name: getattr(unseen_tasks, name) for name in ("kiln", "overhaul", "mill")} | {
+    env_id: functools.partial(unseen_tasks.public, env_id)
+    for env_id in ("InvertedDoublePendulum-v5", "Reacher-v5", "BipedalWalker-v3")
+}
+
+
+def progress(name, seed):
+    """The greedy returns of a new policy and of a trained one, and the return to aim for."""
+    env, best = UNSEEN[name]()
+    agent = fastpg.PPO(env, seed=seed)
+    before = agent.evaluate(deterministic=True, seed=0, episodes=20).mean()
+    agent.learn(steps=500_000)
+    return before, agent.evaluate(deterministic=True, seed=0).mean(), best
+
+
+@pytest.mark.parametrize("name", UNSEEN)
+def test_unseen_tasks(report, name):
+    found = side_by_side(progress, [(name, seed) for seed in (1000, 1001, 1002)])
+    before, after, best = np.mean(found, axis=0)
+    share = (after - before) / (best - before)
+    report(f"{share:.0%} of the way (target 80%): {before:.4g} to {after:.4g}, of {best:.4g}")
+    assert share >= 0.8

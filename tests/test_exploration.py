@@ -1,4 +1,4 @@
-"""Held noise, the search for a sparse reward, and actions that are stuck beyond their bounds."""
+"""Held noise, the search for a sparse reward, and how far ahead advantages look."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -61,14 +61,6 @@ def test_a_search_has_the_same_bits_when_resumed_or_on_an_executor(tmp_path):
     assert agent.quota().noise_hold > 1
     for twin in twins:
         np.testing.assert_array_equal(twin.policy.params, agent.policy.params)
-
-
-@pytest.mark.parametrize("kind", [fastpg.PPO, fastpg.TRPO])
-def test_a_policy_far_beyond_its_bound_comes_back(kind):
-    agent = kind("Pendulum-v1", std=0.2, seed=0)
-    agent.policy.params[agent.policy.model.size - 1] = 4  # the output's bias; the bound is 2
-    agent.learn(steps=300_000)
-    assert agent.evaluate(deterministic=True, seed=0).mean() > -400
 
 
 @pytest.mark.parametrize(("size", "lam"), [(1, 0.95), (4, 0.9), (30, 0.85)])

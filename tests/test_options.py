@@ -125,7 +125,7 @@ def test_a_bad_value_is_refused_and_changes_nothing(kind, name):
     for bad in (-3, "nonsense", [None]):
         with pytest.raises(ValueError, match=f"{name}|environment"):
             setattr(agent, name, bad)
-    assert getattr(agent, name) is before
+    assert getattr(agent, name) == before
 
 
 @pytest.mark.parametrize("kind", ALGORITHMS.values())

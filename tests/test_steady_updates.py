@@ -94,6 +94,14 @@ def test_the_noise_stops_at_its_limits(reward, bound, limit):
     assert (stds.min() if limit < 0.5 else stds.max()) == pytest.approx(limit)
 
 
+@pytest.mark.parametrize("kind", [fastpg.PPO, fastpg.TRPO])
+def test_a_mean_comes_back_from_where_every_draw_is_clipped(kind):
+    agent = kind(Dial(lambda a: -abs(a)), std=0.3, n_steps=32, noise_hold=1, seed=0)
+    agent.policy.params[agent.policy.model.size - 1] = 3  # the output's bias; the bound is 1
+    agent.learn(steps=30_000)
+    assert agent.evaluate(deterministic=True, seed=0).mean() > -0.3
+
+
 def test_the_historys_columns_mean_what_they_say():
     agent = watched(fastpg.PPO)("Pendulum-v1", seed=0)
     agent.learn(steps=6000)

@@ -28,4 +28,5 @@ def drawn_back(advantages: Array, policy: Policy, batch: Batch) -> Array:
     if not inwards.any():
         return advantages
     pulls = np.einsum("ij,j->i", inwards * noise, 1 / np.where(spread > 0, spread, 1))
-    return np.asarray(advantages + _PULL * advantages.std() * pulls.reshape(advantages.shape))
+    strength = _PULL * (advantages.std() or 1)
+    return np.asarray(advantages + strength * pulls.reshape(advantages.shape))
