@@ -61,7 +61,7 @@ def test_a_failed_load_changes_no_policy(tmp_path):
         fastpg.load(tmp_path / "agent", policy=type(policy)("CartPole-v1", activation="relu"))
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_format_opens(name, version):
     """Each format's files hold the same runs."""
@@ -70,6 +70,14 @@ def test_every_format_opens(name, version):
     assert (type(agent), agent.steps, agent.history.steps[-1]) == (ALGORITHMS[name], steps, steps)
     np.testing.assert_allclose(agent.policy.act([1, 0, 1], deterministic=True), expected, atol=1e-5)
     assert agent.learn(steps=1).steps[-1] > steps
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_older_run_keeps_the_settings_that_it_had(version):
+    agent = fastpg.load(FIXTURES / f"format-{version}-ppo.npz")
+    agent.learn(steps=1)
+    assert (agent.gamma, agent.lam, agent.kl_per_update) == (0.98, 0.95, None)
+    assert agent.quota().noise_hold == 1
 
 
 def rewritten(source, change):

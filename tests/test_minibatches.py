@@ -43,7 +43,7 @@ def one_step(kind, env, **options):
     """An agent whose policy has moved since it ran the batch, which is one minibatch."""
     policy = random_policy(env, (9, 5), 0.2)
     agent = kind(env, policy, batch_size=200, critic_hidden=(3,), **RAW | options)
-    critic = agent.value_function  # whose last layer would be zero, and hide the others
+    critic = agent.value_function.inner  # whose last layer would be zero, and hide the others
     critic.params = np.float32(np.random.default_rng(3).normal(0, 0.2, critic.params.size))
     batch = fastpg.rollout(env, policy, steps=50, num_envs=3, seed=0)
     policy.params += (0.3 if env == "Acrobot-v1" else 0.1) * np.random.default_rng(2).normal(
@@ -59,7 +59,7 @@ def test_the_actor_and_the_critic_follow_their_losses(env, loss):
     agent, batch = one_step(kind, env, ent_coef=0.1, max_grad_norm=math.inf)
     advantages, targets = agent.advantages(batch)
     advantages = (advantages - advantages.mean()) / advantages.std(ddof=1)
-    probe, critic = agent.policy.copy(), agent.value_function
+    probe, critic = agent.policy.copy(), agent.value_function.inner
 
     def actors_objective(params):
         probe.params = params
@@ -87,7 +87,9 @@ def test_each_gradient_is_clipped_to_the_norm_on_its_own(limit):
     for max_grad_norm in (math.inf, limit):
         agent, batch = one_step(fastpg.PPO, "Pendulum-v1", max_grad_norm=max_grad_norm)
         agent.update(batch)
-        gradients.append([10 * part.adam.first for part in (agent.actor, agent.value_function)])
+        gradients.append(
+            [10 * part.adam.first for part in (agent.actor, agent.value_function.inner)]
+        )
     norms = [np.linalg.norm(free) for free in gradients[0]]
     assert 0.01 < norms[0] < 1 < norms[1] < 1e4
     for free, clipped, norm in zip(*gradients, norms, strict=True):
@@ -103,7 +105,7 @@ def test_the_critics_shape_does_not_touch_the_actors_training(actor, critic):
     ]
     for agent in agents:
         agent.learn(steps=1)
-    assert agents[0].value_function.layers.hidden == critic
+    assert agents[0].value_function.inner.layers.hidden == critic
     np.testing.assert_array_equal(*(agent.policy.params for agent in agents))
 
 

@@ -180,3 +180,38 @@ def test_state_values_are_in_the_rewards_units(ending):
     assert values[0] > 2000
     assert abs(errors.mean()) < 0.5
     assert errors.std() < 3
+
+
+def test_a_network_learns_again_from_its_first_params():
+    units = Units(seen_offset=np.array([1000.0, -500]))
+    agent = fastpg.PPO(lambda: Drift(units), n_steps=32, seed=0)
+    first, best = agent.policy.params.copy(), []
+    for _ in range(2):
+        agent.policy.params = first
+        agent.learn(steps=8000)
+        best.append(agent.evaluate(deterministic=True, seed=0).mean())
+    assert best[1] == pytest.approx(best[0], rel=0.03)
+
+
+def test_a_loop_of_your_own_learns_the_same_in_any_units():
+    behaviors = []
+    for units in (Units(), Units.random(0)._replace(reward_offset=0.0)):
+        policy = fastpg.GaussianPolicy(env := Drift(units), seed=0)
+        ascent = fastpg.Ascent(policy)
+        for seed in range(5):
+            batch = fastpg.rollout(env, policy, episodes=5, seed=seed)
+            ascent.step(fastpg.policy_gradient(policy, batch, batch.rewards), batch, 0.1)
+        behaviors.append(behavior(policy, units))
+    np.testing.assert_allclose(*behaviors, atol=1e-3)
+
+
+def test_a_subclass_sees_whole_values_in_its_critic():
+    class Own(fastpg.ActorCritic):
+        def update(self, batch):
+            _, reached = self.value_function.values(batch)
+            self.value_function.fit(batch, batch.rewards + self.gamma * reached)
+            return {}
+
+    agent = Own(lambda: Drift(Units(reward_offset=1.0, reward_scale=0.0)), gamma=0.9, seed=0)
+    agent.learn(steps=5000)
+    assert agent.state_values([0, 0]) == pytest.approx(10, rel=0.01)

@@ -14,9 +14,9 @@ from fastpg.learning.advantages import ADVANTAGES, Advantages, Judgement, judgem
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.exact import ExactCritic
 from fastpg.learning.critics.least_squares import Features, least_squares_critic
+from fastpg.learning.critics.levelled import LevelledCritic
 from fastpg.learning.critics.network import NetworkCritic
 from fastpg.learning.exploration import RewardSearch
-from fastpg.learning.reward_level import RewardLevel
 from fastpg.learning.saturation import drawn_back
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array, ArrayLike, as_array, require_finite
@@ -62,10 +62,9 @@ class ActorCritic(Agent):
     default_steps: ClassVar[int] = 2048  # for an update, over all the environments
 
     def set_up(self) -> None:
-        self.value_function = self._make_critic(self.critic)
-        self.reward_level = RewardLevel()
-        is_built_in = not callable(self.critic) and not isinstance(self.value_function, ExactCritic)
-        self._follows_level = is_built_in and self.normalize_rewards
+        critic = self._make_critic(self.critic)
+        is_built_in = not callable(self.critic) and not isinstance(critic, ExactCritic)
+        self.value_function = LevelledCritic(critic) if is_built_in else critic
         self._judgement: Judgement | None = None  # of the batch that is being learnt from
 
     def quota(self) -> Quota:
@@ -75,16 +74,19 @@ class ActorCritic(Agent):
     def observe(self, batch: Batch) -> None:
         if self.normalize_observations or not self.policy.model.hidden:
             super().observe(batch)
-        if self.normalize_observations and isinstance(self.value_function, NetworkCritic):
-            self.value_function.observe(batch.observations)
+        critic = self.value_function
+        critic = critic.inner if isinstance(critic, LevelledCritic) else critic
+        if self.normalize_observations and isinstance(critic, NetworkCritic):
+            critic.observe(batch.observations)
 
     def learn_from(self, batch: Batch) -> Report:
-        self._judgement = None
-        if self._follows_level:
-            self.reward_level.watch(batch, self.gamma)
-        report = super().learn_from(batch)
-        if self._follows_level:
-            self.reward_level.follow(batch)
+        self._judgement, critic = None, self.value_function
+        if isinstance(critic, LevelledCritic) and self.normalize_rewards:
+            critic.watch(batch, self.gamma)
+            report = super().learn_from(batch)
+            critic.follow(batch)
+        else:
+            report = super().learn_from(batch)
         return {**self._judgement.critics_record(), **report} if self._judgement else report
 
     def state_values(self, observations: object, *, times: ArrayLike | int = 0) -> Array:
@@ -110,8 +112,7 @@ class ActorCritic(Agent):
         require_within("times", steps, 0, self.simulator.max_steps or 2**62)
         states = layout.present(rows, (len(rows),))
         values = self.value_function.predict(states, steps.astype(np.int64))
-        level = self.reward_level.values(steps, self.gamma)
-        return (np.asarray(values, np.float64) + level).reshape(leading)[()]
+        return np.asarray(values, np.float64).reshape(leading)[()]
 
     def advantages(self, batch: Batch) -> Advantages:
         """The batch's advantages, and targets for the critic, whose errors go into the history."""
@@ -120,11 +121,7 @@ class ActorCritic(Agent):
 
     def judge(self, batch: Batch) -> Judgement:
         """What the critic makes of a batch. Nothing is learnt or recorded."""
-        return self._judged(batch, self.lam)
-
-    def _judged(self, batch: Batch, lam: float, kind: str = "gae", n: int = 1) -> Judgement:
-        rewards = self.reward_level.rest(batch, self.gamma)
-        return judgement(batch, rewards, self.value_function, self.gamma, lam, kind, n)
+        return judgement(batch, self.value_function, self.gamma, self.lam)
 
     def _make_critic(self, kind: str | CriticMaker) -> Critic:
         if kind != "least-squares" and self.features is not None:
@@ -226,7 +223,7 @@ class TextbookActorCritic(ActorCritic):
         # Monte Carlo advantages.
         fit_first = self.critic == "least-squares" and self.advantage != "monte-carlo"
         if fit_first or not self.critic_is_fitted:
-            critic.fit(batch, self._judged(batch, lam=1.0).targets)
+            critic.fit(batch, judgement(batch, critic, self.gamma, lam=1.0).targets)
             self.critic_is_fitted = True
         advantages, targets = self.advantages(batch)
         if not fit_first:
@@ -234,7 +231,7 @@ class TextbookActorCritic(ActorCritic):
         return advantages
 
     def judge(self, batch: Batch) -> Judgement:
-        judged = self._judged(batch, self.lam, self.advantage, self.n)
+        judged = judgement(batch, self.value_function, self.gamma, self.lam, self.advantage, self.n)
         if not self.exact_discounting:
             return judged
         return judged._replace(advantages=judged.advantages * self.gamma**batch.times)

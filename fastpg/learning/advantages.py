@@ -10,6 +10,7 @@ from fastpg.data.batch import Batch
 from fastpg.estimators.returns import gae, td_advantages
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.exact import ExactCritic
+from fastpg.learning.critics.levelled import LevelledCritic
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import choice
 
@@ -67,19 +68,17 @@ def estimate_advantages(
     advantages, targets : ndarray
         Shaped like `batch.rewards`. The targets, for `critic.fit`, are always lambda returns.
     """
-    return Advantages(*judgement(batch, batch.rewards, critic, gamma, lam, kind, n)[:2])
+    return Advantages(*judgement(batch, critic, gamma, lam, kind, n)[:2])
 
 
 def judgement(
-    batch: Batch,
-    rewards: Array,
-    critic: Critic,
-    gamma: float,
-    lam: float,
-    kind: str = "gae",
-    n: int = 1,
+    batch: Batch, critic: Critic, gamma: float, lam: float, kind: str = "gae", n: int = 1
 ) -> Judgement:
-    """As `estimate_advantages`, with other `rewards` in place of the batch's."""
+    """As `estimate_advantages`, with the critic's values too."""
+    rewards, level = batch.rewards, np.zeros(())
+    if isinstance(critic, LevelledCritic):  # leaving the level out keeps exact zeros exact
+        rewards, level = critic.rest(batch, gamma), np.asarray(critic.worth_in(batch))
+        critic = critic.inner
     values, reached = critic.values(batch)
 
     def applied(estimator: Callable[..., Array], **options: float) -> Array:
@@ -98,4 +97,4 @@ def judgement(
             advantages = critic.q_values(batch) - values
         case _:
             raise ValueError("exact advantages need the exact critic")
-    return Judgement(advantages, generalized + values, values)
+    return Judgement(advantages, generalized + values + level, values + level)

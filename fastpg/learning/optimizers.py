@@ -58,8 +58,8 @@ class Ascent(Stateful):
     ----------
     policy : Policy
     optimizer : {"adam", "sgd"}
-        SGD takes the textbook step. Adam's is measured in the spread of the observations that
-        the policy has been shown and in the action noise, so one learning rate suits any units.
+        SGD takes the textbook step. Adam's is measured in the spread of the observations
+        and in the action noise, so one learning rate suits any units.
     """
 
     saved = ("adam",)
@@ -72,6 +72,7 @@ class Ascent(Stateful):
     def step(self, gradient: Array, batch: Batch, learning_rate: float) -> float:
         """Follow a gradient that `batch` gave. Returns the KL divergence of the move."""
         policy = self._policy
+        policy.observe(batch.observations)  # in a loop of the user's own, nothing else has
         if self._optimizer == "sgd":
             step = learning_rate * gradient
         else:

@@ -109,9 +109,11 @@ class Layers(Stateful):
         if self.table:
             return raw_params
         standardizer = self.standardizer
-        is_new = self.hidden and not standardizer.seen.count and self.is_constant(raw_params)
+        # Converting a first layer gives it biases, unless there is no shift to make up for.
+        would_show = not standardizer.seen.count or standardizer.shift.any()
+        is_new = self.hidden and would_show and not self.matrices(raw_params)[0][-1].any()
         standardizer.observe(rows, forget=forget)
-        if not is_new:
+        if not (is_new and self.is_constant(raw_params)):
             return raw_params
         standard, varies = raw_params.copy(), standardizer.seen.varies
         if varies.any():  # the others' units are unknown, so their weights start from zero

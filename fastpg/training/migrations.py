@@ -1,5 +1,6 @@
 """Bringing older checkpoints up to date. Each function edits a tree into the next format."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -26,7 +27,7 @@ _FORMAT_1_FLEET = (
     "returns",
     "lengths",
 )
-_FORMAT_3_REWARD_LEVEL = ("usual", "closing", "horizon", "survived", "offset")
+_FORMAT_3_REWARD_LEVEL = ("gamma", "usual", "closing", "horizon", "survived", "offset")
 
 
 def _from_format_1(tree: State) -> None:
@@ -67,25 +68,15 @@ def _from_format_2(tree: State) -> None:
     # Only the policy knows its first layer's shape, so it converts its own parameters.
     policy, critic = learnt["policy"], learnt.get("value_function", {})
     policy["given_own"], policy["params_are_standard"] = policy.pop("fixed_own"), True
-    observed = learnt.pop("scaler", {}).get("observed")
-    for layers in filter(None, (policy["model"], critic.get("layers"))):
-        was_used = layers["shift"].any() or (layers["scale"] != 1).any()
-        # A policy may have been standardised by an earlier agent, whose moments are gone.
-        implied = {
-            "count": int(was_used),
-            "mean": layers["shift"],
-            "variance": layers["scale"] ** -2,
-        }
-        seen = observed if was_used and observed and observed["count"] else implied
-        layers["standardizer"] = {name: layers.pop(name) for name in ("shift", "scale", "limit")}
-        layers["standardizer"]["seen"] = dict(seen)
+    scaler = learnt.pop("scaler", {})
+    _visit(learnt, functools.partial(_add_standardizer, scaler.get("observed")))
     _visit(learnt, _add_extremes)
     _visit(learnt, _restart_ascent)
 
     # Settings under which the run goes on as it was configured.
-    if critic:
-        learnt["reward_level"] = dict.fromkeys(_FORMAT_3_REWARD_LEVEL, 0.0)
-        learnt["reward_search"] = {"ends_at": -np.inf}
+    learnt["reward_search"] = {"ends_at": -np.inf}
+    if scaler and critic and "critic" not in tree["own_options"]:
+        learnt["value_function"] = {"inner": critic} | dict.fromkeys(_FORMAT_3_REWARD_LEVEL, 0.0)
     if "actor" in learnt:
         learnt["actor"] |= {"output_units": 0.0, "safe_rate": np.inf}
         tree["options"]["kl_per_update"] = None
@@ -97,6 +88,18 @@ def _visit(tree: object, edit: Callable[[State], None]) -> None:
     if isinstance(tree, dict | list):
         for member in tree.values() if isinstance(tree, dict) else tree:
             _visit(member, edit)
+
+
+def _add_standardizer(observed: State | None, part: State) -> None:
+    layers = part.get("model") or part.get("layers")
+    if not isinstance(layers, dict) or layers.keys() != {"shift", "scale", "limit"}:
+        return
+    was_used = layers["shift"].any() or (layers["scale"] != 1).any()
+    # A policy may have been standardised by an earlier agent, whose moments are gone.
+    implied = {"count": int(was_used), "mean": layers["shift"], "variance": layers["scale"] ** -2}
+    seen = observed if was_used and observed and observed["count"] else implied
+    layers["standardizer"] = {name: layers.pop(name) for name in ("shift", "scale", "limit")}
+    layers["standardizer"]["seen"] = dict(seen)
 
 
 def _add_extremes(part: State) -> None:

@@ -9,14 +9,15 @@ import math
 import numpy as np
 
 from fastpg.data.batch import Batch
+from fastpg.learning.critics.base import Critic
+from fastpg.learning.minibatches import Lesson, Minibatches
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.state import Stateful
 
 _NEWEST_SHARE = 0.25  # of the running means; more follows faster, and jolts the critic more
 
 
-class RewardLevel(Stateful):
-    """Splits each reward into a level, whose value is known, and the rest, which a critic learns.
+class LevelledCritic(Critic):
+    """Splits each reward into a level, whose value is known, and the rest, which `inner` learns.
 
     Attributes
     ----------
@@ -28,32 +29,39 @@ class RewardLevel(Stateful):
         Once lengths have been seen to vary, the value that the level had by then.
     """
 
-    saved = ("usual", "closing", "horizon", "survived", "offset")
+    saved = ("inner", "gamma", "usual", "closing", "horizon", "survived", "offset")
+    keeps_shapes = True
 
-    def __init__(self) -> None:
-        self.usual = self.closing = self.survived = self.offset = 0.0
-        self.horizon = math.inf
+    def __init__(self, inner: Critic) -> None:
+        self.inner, self.horizon = inner, math.inf
+        self.gamma = self.usual = self.closing = self.survived = self.offset = 0.0
 
-    @property
-    def lengths_vary(self) -> bool:
-        return self.survived >= self.horizon
+    def predict(self, observations: Array, times: Array) -> Array:
+        return np.asarray(self.inner.predict(observations, times) + self._worth_from(times))
+
+    def fit(self, batch: Batch, targets: Array) -> None:
+        self.inner.fit(batch, targets - self.worth_in(batch))
+
+    def lessons(self, batch: Batch, targets: Array, minibatches: Minibatches) -> list[Lesson]:
+        return self.inner.lessons(batch, targets - self.worth_in(batch), minibatches)
 
     def watch(self, batch: Batch, gamma: float) -> None:
         """See how a batch's episodes end, before it is judged."""
-        if self.lengths_vary:
+        self.gamma = gamma
+        if self._lengths_vary:
             return
         ages, ends = batch.times + 1, batch.terminated
         horizon = min(self.horizon, float(ages[ends].min())) if ends.any() else self.horizon
         survived = max(self.survived, float(ages.max(where=~ends, initial=0)))
         if survived >= horizon:
-            self.offset = float(self.values(batch.times, gamma).mean())
+            self.offset = float(np.mean(self.worth_in(batch)))
         elif not self.survived and self.horizon == math.inf:
             self.usual = self.closing = float(batch.rewards.mean())
         self.horizon, self.survived = horizon, survived
 
     def follow(self, batch: Batch) -> None:
         """Move towards a batch's rewards, after it is judged: before, that would add a bias."""
-        if self.lengths_vary:
+        if self._lengths_vary:
             return
         self.usual = _towards(self.usual, batch.rewards[~batch.terminated])
         known = self.horizon < math.inf
@@ -64,18 +72,27 @@ class RewardLevel(Stateful):
     def rest(self, batch: Batch, gamma: float) -> Array:
         """The batch's rewards, less the level."""
         usual, closing = self.usual, self.closing
-        if self.lengths_vary:
+        if self._lengths_vary:
             usual, closing = (1 - gamma) * self.offset, self.offset
         if not (usual or closing):
             return batch.rewards
         return np.asarray(batch.rewards - np.where(batch.terminated, closing, usual))
 
-    def values(self, times: Array, gamma: float) -> Array:
-        """What the level is worth from these times on. Undiscounted and endless, it is left out."""
-        if self.lengths_vary:
-            return np.full(times.shape, self.offset)
+    def worth_in(self, batch: Batch) -> Array | float:
+        """What the level is worth from each step on."""
+        return self.offset if self._lengths_vary else self._worth_from(batch.times)
+
+    @property
+    def _lengths_vary(self) -> bool:
+        return self.survived >= self.horizon
+
+    def _worth_from(self, times: Array) -> Array | float:
+        """Undiscounted and endless, it would be infinite, and is left out."""
+        gamma = self.gamma
+        if self._lengths_vary:
+            return self.offset
         if self.horizon == math.inf:
-            return np.full(times.shape, self.usual / (1 - gamma) if gamma < 1 else 0.0)
+            return self.usual / (1 - gamma) if gamma < 1 else 0.0
         before_last = np.maximum(self.horizon - 1 - times, 0)
         discount = gamma**before_last
         usual_steps = (1 - discount) / (1 - gamma) if gamma < 1 else before_last
