@@ -44,6 +44,7 @@ from .experiments.evaluation import Evaluation as Evaluation
 from .experiments.loading import CheckpointError as CheckpointError
 from .experiments.loading import load as load
 from .experiments.playing import play as play
+from .experiments.tuner import Tuner as Tuner
 from .experiments.warmup import warmup as warmup
 from .learning.advantages import estimate_advantages as estimate_advantages
 from .learning.critics.base import Critic as Critic

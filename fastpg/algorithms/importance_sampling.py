@@ -2,6 +2,8 @@
 
 import functools
 import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,10 +16,18 @@ from fastpg.learning.reuse.proposals import SearchSettings, critics_proposal, pa
 from fastpg.learning.reuse.trials import STARTING_TRIALS, Trials
 from fastpg.learning.reuse.value import ImportanceSampledValue
 from fastpg.learning.trust_region import line_search
+from fastpg.learning.tuning.controller import ControllerTuning
+from fastpg.learning.tuning.search import MOST_PARAMETERS, Gain
 from fastpg.policies.base import Policy
+from fastpg.policies.law import FunctionPolicy
+from fastpg.runtime.files import PathLike
+from fastpg.training.plotting import plot_trials
 from fastpg.runtime.checks import fraction, non_negative, positive, whole_number
 from fastpg.training.algorithm import Quota, Report
 from fastpg.training.options import Option, Real, one_of, optional
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class ImportanceSamplingPG(Agent, name="importance-sampling"):
@@ -62,7 +72,11 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
     trace_decay: Real[float] = Real(
         0.68, "How much of earlier actions' weight the critic keeps at each step.", fraction
     )
-    lam: Real[float] = Real(0.0, "How much of later TD errors the critic adds.", fraction)
+    lam: Real[float | None] = Real(
+        None,
+        "How much of later TD errors is added; by default the data decide.",
+        optional(fraction),
+    )
     window: Option[int | None] = Option(30, "Episodes that are kept.", optional(whole_number))
     window_steps: Option[int | None] = Option(
         3000, "Steps that are kept, though at least 3 episodes are.", optional(whole_number)
@@ -88,44 +102,137 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
             self.store = value.store
             self.propose = functools.partial(papers_proposal, value, baseline=self.baseline)
         self.trials = Trials(self.policy.params)
+        self.tuning = ControllerTuning(self.policy, self.key)
 
     @property
     def best_policy(self) -> Policy:
-        """A copy of the policy whose return has the highest lower confidence bound so far."""
+        """A copy of the policy that the trials vouch for. When tuning, that is `policy` itself."""
         best = self.policy.copy()
-        best.params = best.within_bounds(self.trials.best_params if self.trials else best.params)
+        if self.trials and not self.tuning.is_active:
+            best.params = best.within_bounds(self.trials.best_params)
         return best
+
+    def gain(self, confidence: float = 0.95) -> Gain:
+        """How much more `policy` earns in an episode than the controller that it was tuned from.
+
+        Returns
+        -------
+        Gain
+            Its `value`, and an interval from `low` to `high`. All are 0 while it is unchanged.
+        """
+        if not self.tuning.is_current and (self.steps or not self._tunes()):
+            raise ValueError("a gain is known once learn has tuned a controller of yours")
+        confidence = fraction("confidence", confidence)
+        return self.tuning.search.gain(confidence) if self.tuning.is_active else Gain(0.0, 0.0, 0.0)
+
+    def plot_trials(self, path: PathLike | None = None) -> "Figure":
+        """Draw each trial's return and parameters, into `path` or else with pyplot."""
+        params = self.trials.params
+        labels = list(getattr(self.policy, "named_params", ()))
+        return plot_trials(self.trials.returns, params, labels, path)
+
+    def tell(self, *episode: Any, **ending: Any) -> None:
+        """See `Agent.tell`. Your loop runs `policy` itself, so each update's step goes into it."""
+        self.policy.require_scores()
+        if self.tuning.is_active:
+            self._stop_tuning()
+        super().tell(*episode, **ending)
+
+    def require_learnable(self) -> None:
+        if not self._could_tune():
+            super().require_learnable()
 
     def forget_experience(self) -> None:
         super().forget_experience()
         self.store.restore({"batch": None})
         self.trials.start_again(self.policy.params)
+        if self.tuning.is_active:
+            self.tuning.begin()
 
     def quota(self) -> Quota:
-        # The user's own controller is measured before it is changed, so that it can be compared.
-        fewest = 1 if self.trials or self.policy.is_untrained else STARTING_TRIALS
-        return Quota(episodes=max(self.episodes_per_update, fewest))
+        # The user's own policy is measured before it is changed, so that it can be compared.
+        is_measured = self.trials or self.policy.is_untrained or self.tuning.is_active
+        return Quota(episodes=max(self.episodes_per_update, 1 if is_measured else STARTING_TRIALS))
+
+    def run_episodes(self, count: int, absorb: Callable[[Batch], None]) -> None:
+        if not self._tunes():
+            if self.tuning.is_active:
+                self._stop_tuning()
+            return super().run_episodes(count, absorb)
+        tuning = self.tuning
+        if not tuning.is_current:
+            self.waiting = []
+            tuning.begin()
+        waiting = sum(len(batch.episode_lengths) for batch in self.waiting)
+        tuning.ran = tuning.ran[:waiting]  # a failed update's episodes are dropped
+        # A vector environment runs all its members anyway, so they repeat one trial.
+        repeats = min(self.simulator.fixed_count or 1, count)
+        wanted = max((self.episodes_per_update - waiting) // repeats, 1)
+        trials = tuning.plan(wanted)[: min(count // repeats, wanted)]
+        results = self.collector.collect_trials(self.policy, trials, repeats)
+        for trial, result in zip(trials, results, strict=True):
+            if isinstance(result, Batch):
+                tuning.mark_run(repeats)
+                absorb(result)
+            elif not np.isfinite(tuning.search.returns).any():
+                raise result  # not even the start works
+            else:
+                tuning.mark_failed()
+                self.trials.add(-math.inf, 0, trial.params)
+                self.episodes += repeats
 
     def observe(self, batch: Batch) -> None:
-        """Only the kept episodes count: the first ones may have strayed orders of magnitude."""
-        kept = [self.store.batch.observations] if self.store else []
-        self.policy.observe(np.concatenate([*kept, batch.observations]), forget=True)
+        """That is left to `_climb`, which does not see every batch."""
 
     def update(self, batch: Batch) -> Report:
-        policy, store, start = self.policy, self.store, self.policy.params
-        for earned, length in zip(batch.episode_returns, batch.episode_lengths, strict=True):
-            self.trials.add(earned, length, start)
+        tuning, count = self.tuning, len(batch.episode_lengths)
+        ran = (
+            [each.params for each in tuning.ran]
+            if tuning.is_active
+            else [self.policy.params] * count
+        )
+        for trial in zip(batch.episode_returns, batch.episode_lengths, ran, strict=True):
+            self.trials.add(*trial)
+        report: dict[str, float] = {}
+        if tuning.is_active:
+            tuning.learn(batch, functools.partial(self._climb, report=report))
+        else:
+            self._climb(batch, report)
+        return report
+
+    def _climb(self, batch: Batch, report: dict[str, float]) -> float:
+        """Learn from the steps that the policy took. Returns how clear the gradient was."""
+        policy, store = self.policy, self.store
+        # Only the kept episodes count: the first ones may have strayed orders of magnitude.
+        kept = [store.batch.observations] if store else []
+        policy.observe(np.concatenate([*kept, batch.observations]), forget=True)
+        start = policy.params
         store.add(batch, start)
         store.keep_window(self.window, self.window_steps)
 
         units = parameter_units(policy, store.taken.observations)
         search = SearchSettings(units, self.direction == "natural", self.max_kl, self.penalty)
         for _ in range(self.iterations):
-            step, fractions, judge = self.propose(search)
+            step, fractions, judge, clarity = self.propose(search)
             here = judge(policy.params)
             enough_ess = self.min_ess * here.guard, math.inf
             share, (_, ess) = line_search(
                 policy, step, fractions, judge, start=here, allowed=enough_ess, to_peak=True
             )
         kl = float(policy.compare(store.taken, start)[1].mean())
-        return {"ess": ess, "kl": kl, "step_size": share}
+        report |= {"ess": ess, "kl": kl, "step_size": share}
+        return clarity
+
+    def _could_tune(self) -> bool:
+        return self.estimator == "critic" and self.policy.model.size <= MOST_PARAMETERS
+
+    def _tunes(self) -> bool:
+        """A policy that this agent began from nothing has no start to protect."""
+        is_users = isinstance(self.policy, FunctionPolicy) or not (
+            self.steps or self.policy.is_untrained
+        )
+        return self._could_tune() and (self.tuning.is_active or is_users)
+
+    def _stop_tuning(self) -> None:
+        self.tuning.is_active, self.waiting = False, []
+        self.trials.start_again(self.policy.params)

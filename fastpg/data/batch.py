@@ -171,6 +171,19 @@ def join_environments(batches: Sequence[Batch]) -> Batch:
     )
 
 
+def split_episodes(batch: Batch) -> list[Batch]:
+    """A batch for each of a batch's whole episodes."""
+    return [some_episodes(batch, first, first + 1) for first in range(len(batch.episode_lengths))]
+
+
+def some_episodes(batch: Batch, first: int, stop: int) -> Batch:
+    """A range of a batch's whole episodes."""
+    steps = slice(*(int(batch.episode_lengths[:end].sum()) for end in (first, stop)))
+    ranges = dict.fromkeys(("lengths", "returns", "final_observations"), slice(first, stop))
+    arrays = episodes_state(batch).items()
+    return episodes_from_state({k: v if v is None else v[ranges.get(k, steps)] for k, v in arrays})
+
+
 def join_episodes(batches: Sequence[Batch]) -> Batch:
     """Batches of whole episodes, end to end."""
     if len(batches) == 1:

@@ -66,7 +66,7 @@ def load(
     >>> fastpg.load("agent.npz", learning_rate=1e-4)
     <PPO on CartPole-v1, after 2,048 steps>
     """
-    with _explaining_failure(path):
+    with explaining_failure(path):
         tree = checkpoint.read_checkpoint(path, max_bytes)
         own = {"env": env, "policy": policy, "algorithm": algorithm}
         missing = [name for name, given in own.items() if given is None and tree[name] is None]
@@ -86,13 +86,13 @@ def load(
 
 def read_notes(path: PathLike) -> State:
     """How the run in a checkpoint was started from the command line."""
-    with _explaining_failure(path):
+    with explaining_failure(path):
         return dict(checkpoint.read_checkpoint(path, MAX_BYTES)["notes"])
 
 
 def read_policy(path: PathLike, *, like: Policy) -> Policy:
     """The policy in a checkpoint, which must have the shape of `like`."""
-    with _explaining_failure(path):
+    with explaining_failure(path):
         tree = checkpoint.read_checkpoint(path, MAX_BYTES)
         _require_same_shape(tree, policy := like.copy())
         policy.restore(tree["learnt"]["policy"])
@@ -100,7 +100,7 @@ def read_policy(path: PathLike, *, like: Policy) -> Policy:
 
 
 @contextlib.contextmanager
-def _explaining_failure(path: PathLike) -> Iterator[None]:
+def explaining_failure(path: PathLike) -> Iterator[None]:
     os.stat(path)  # a missing file is no damaged checkpoint
     try:
         yield

@@ -17,7 +17,15 @@ from fastpg.compiler.simd.lanes import (
 from fastpg.compiler.simd.memory import cancelled, share, stack_array
 from fastpg.compiler.simd.values import Pointer
 from fastpg.kernels import policy
-from fastpg.kernels.policy import act, backward, forward, from_row, predict, recall_actions
+from fastpg.kernels.policy import (
+    act,
+    backward,
+    forward,
+    from_memory,
+    from_row,
+    predict,
+    recall_actions,
+)
 from fastpg.kernels.streams import stream_for
 from fastpg.kernels.workspace import workspace
 from fastpg.records import BLOCK, AnyHead, Decisions, Network, Scratch, Task
@@ -69,7 +77,8 @@ def sample(
             numbers = convert(lane_numbers(), streams) + (first_stream + row + column)
             store(streams + column, stream_for(key, numbers))
         block, raw = from_row(decisions, row, model, head), raw_actions + row * head.size
-        if act(model, head, work, block, count, streams, greedy, raw, log_probs + row) < count:
+        here = from_memory(model, row)
+        if act(here, head, work, block, count, streams, greedy, raw, log_probs + row) < count:
             return 1
     return 0
 

@@ -1,92 +1,138 @@
 """A user's `mean(observation, params, out)` in a network's place, differentiated numerically."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numba import carray
 
-from fastpg.compiler.simd.decorators import jit
+from fastpg.compiler.simd.decorators import inline, jit
 from fastpg.compiler.simd.memory import copy, stack_array
 from fastpg.compiler.simd.values import Pointer
 from fastpg.compiler.strict.faults import attempt
 from fastpg.compiler.strict.results import nothing, read_only
 from fastpg.kernels.workspace import padded
-from fastpg.records import BLOCK, Network, Workspace
+from fastpg.records import BLOCK, LawShape, Network, Workspace
+
+_CERTAIN = 1e4  # as a logit
 
 
-def law_passes(
-    law: Callable[..., object], inputs: int, size: int, outputs: int
-) -> dict[str, Callable[..., object]]:
-    """The jitted law always computes in float64. Where it raises it gives NaN; `fault` says why."""
+def _caller(law: Callable[..., object], shape: LawShape) -> Callable[..., None]:
+    """A function of pointers that gives the law the arguments that it was written for."""
+    inputs, size, remembered, numbers = shape.inputs, shape.size, shape.memory, len(shape.choices)
+    kind = shape.named
+
+    @inline
+    def by_name(params: Pointer[float]) -> Any:
+        return kind(*(params[index] for index in range(size)))  # type: ignore[misc]
 
     @jit
-    def call(observation: Pointer[float], params: Pointer[float], out: Pointer[float]) -> None:
-        result = carray(out, outputs)
-        result.fill(0)
-        nothing(
-            law(read_only(carray(observation, inputs)), read_only(carray(params, size)), result)
-        )
+    def by_index(params: Pointer[float]) -> Any:
+        return read_only(carray(params, size))
 
-    def fault(observation: Pointer[float], params: Pointer[float], out: Pointer[float]) -> object:
-        return attempt(call, (observation, params, out))
+    present = by_name if kind else by_index
+
+    @jit
+    def without_memory(seen: Pointer, params: Pointer, memory: Pointer, out: Pointer) -> None:
+        nothing(law(read_only(carray(seen, inputs)), present(params), carray(out, numbers)))
+
+    @jit
+    def with_memory(seen: Pointer, params: Pointer, memory: Pointer, out: Pointer) -> None:
+        observation, kept = read_only(carray(seen, inputs)), carray(memory, remembered)
+        nothing(law(observation, present(params), kept, carray(out, numbers)))
+
+    return with_memory if remembered else without_memory
+
+
+def law_passes(law: Callable[..., object], shape: LawShape) -> dict[str, Callable[..., object]]:
+    """The jitted law always computes in float64. Where it raises it gives NaN; `fault` says why."""
+    call, inputs, size, remembered = _caller(law, shape), shape.inputs, shape.size, shape.memory
+    choices, lowest, widths = shape.choices, shape.lowest, shape.widths
+    numbers, room = len(choices), max(remembered, 1)
+
+    def fault(observation: Pointer, params: Pointer, memory: Pointer, out: Pointer) -> object:
+        return attempt(call, (observation, params, memory, out))
 
     @jit
     def apply(
-        model: Network, seen: Pointer[float], nudged: int, nudge: float, out: Pointer[float]
+        model: Network, seen: Pointer, sample: int, nudged: int, nudge: float, out: Pointer
     ) -> None:
         observation, params = stack_array(inputs, np.float64), stack_array(size, np.float64)
+        memory, has_memory = stack_array(room, np.float64), model.memory_size > 0
         for index in range(inputs):
-            observation[index] = seen[index]
+            observation[index] = seen[sample * inputs + index]
         for index in range(size):
             params[index] = model.params[index]
+        for index in range(remembered):
+            memory[index] = model.memories[sample * remembered + index] if has_memory else 0
         params[nudged] += nudge
-        if attempt(call, (observation, params, out)):
-            carray(out, outputs).fill(np.nan)
+        carray(out, numbers).fill(0)
+        if attempt(call, (observation, params, memory, out)):
+            carray(out, numbers).fill(np.nan)
+        # After a failure the memory stays as it was, so that the failure can be repeated.
+        for index in range(remembered if has_memory else 0):
+            if np.isfinite(carray(out, numbers).sum()):
+                model.memories[sample * remembered + index] = memory[index]
+
+    @jit
+    def store_outputs(action: Pointer[float], column: Pointer[float]) -> None:
+        """An amount is its own mean, and a choice becomes logits that leave no doubt."""
+        for number in range(numbers):
+            value, option = action[number], action[number] - lowest[number]
+            is_option = 0 <= option < choices[number] and option == np.floor(option)
+            for output in range(widths[number]):
+                if choices[number] and not is_option:
+                    value = np.nan
+                elif choices[number] > widths[number]:  # a switch, which has one logit
+                    value = _CERTAIN if option else -_CERTAIN
+                elif choices[number]:
+                    value = 0 if option == output else -np.inf
+                column[output * BLOCK] = value
+            column += widths[number] * BLOCK
 
     @jit
     def differentiate(
-        model: Network, seen: Pointer[float], index: int, slopes: Pointer[float]
+        model: Network, seen: Pointer, sample: int, index: int, slopes: Pointer
     ) -> None:
-        behind, nudge = stack_array(outputs, np.float64), 1e-6 * max(abs(model.params[index]), 1e-3)
-        apply(model, seen, index, nudge, slopes)
-        apply(model, seen, index, -nudge, behind)
+        behind, nudge = stack_array(numbers, np.float64), 1e-6 * max(abs(model.params[index]), 1e-3)
+        apply(model, seen, sample, index, nudge, slopes)
+        apply(model, seen, sample, index, -nudge, behind)
         span = 2 * nudge
         for side in (slopes, behind):  # at a bound, the law may be undefined on one side
-            if not np.isfinite(carray(side, outputs).sum()):
-                apply(model, seen, index, 0.0, side)
+            if not np.isfinite(carray(side, numbers).sum()):
+                apply(model, seen, sample, index, 0.0, side)
                 span = nudge
-        for unit in range(outputs):
+        for unit in range(numbers):
             slopes[unit] = (slopes[unit] - behind[unit]) / span
 
     def forward(
         model: Network, work: Workspace, observations: Pointer[float], count: int, keep: int
     ) -> int:
-        out = stack_array(outputs, np.float64)
+        out = stack_array(numbers, np.float64)
         copy(work.inputs, observations, count * inputs)
         for sample in range(padded(count)):
             if sample < count:
-                apply(model, observations + sample * inputs, 0, 0.0, out)
-            for unit in range(outputs):
-                work.outputs[unit * BLOCK + sample] = out[unit]
+                apply(model, observations, sample, 0, 0.0, out)
+            store_outputs(out, work.outputs + sample)
         return 0
 
     def backward(model: Network, work: Workspace, count: int, gradient: Pointer[float]) -> int:
-        slopes = stack_array(outputs, np.float64)
+        slopes = stack_array(numbers, np.float64)
         for sample in range(count):
             for index in range(size):
-                differentiate(model, work.inputs + sample * inputs, index, slopes)
-                for unit in range(outputs):
+                differentiate(model, work.inputs, sample, index, slopes)
+                for unit in range(numbers):
                     gradient[index] += slopes[unit] * work.delta[unit * BLOCK + sample]
         return 0
 
     def tangent(model: Network, work: Workspace, count: int, direction: Pointer[float]) -> int:
-        slopes = stack_array(outputs, np.float64)
-        for at in range(outputs * BLOCK):
+        slopes = stack_array(numbers, np.float64)
+        for at in range(numbers * BLOCK):
             work.delta[at] = 0
         for sample in range(count):
             for index in range(size):
-                differentiate(model, work.inputs + sample * inputs, index, slopes)
-                for unit in range(outputs):
+                differentiate(model, work.inputs, sample, index, slopes)
+                for unit in range(numbers):
                     work.delta[unit * BLOCK + sample] += slopes[unit] * direction[index]
         return 0
 

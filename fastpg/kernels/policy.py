@@ -18,7 +18,7 @@ from fastpg.compiler.simd.lanes import (
     minimum,
     store,
 )
-from fastpg.compiler.simd.memory import call_with_struct
+from fastpg.compiler.simd.memory import call_with_struct, record_of
 from fastpg.compiler.simd.values import Pointer
 from fastpg.kernels import joint, network
 from fastpg.kernels.heads import kernel_function
@@ -74,6 +74,13 @@ def from_row(decisions: Decisions, row: int, model: Network, head: AnyHead) -> D
         decisions.mask_size,
         decisions.actions + row * head.size,
     )
+
+
+@inline
+def from_memory(model: Network, row: int) -> Network:
+    """The model, for samples whose memories start at this row."""
+    memories = model.memories + row * model.memory_size
+    return record_of(Network, **model._asdict() | {"memories": memories})
 
 
 @spliced

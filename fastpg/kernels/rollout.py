@@ -17,7 +17,7 @@ from fastpg.compiler.simd.lanes import (
 )
 from fastpg.compiler.simd.memory import call_with_struct, cancelled, copy, copy_short, fetch_add
 from fastpg.compiler.simd.values import Pointer
-from fastpg.kernels.policy import act, from_row
+from fastpg.kernels.policy import act, from_memory, from_row
 from fastpg.kernels.streams import stream_for
 from fastpg.kernels.workspace import workspace
 from fastpg.records import (
@@ -73,6 +73,12 @@ def _seed_episode(fleet: Fleet, plan: Plan, instance: int) -> None:
     fleet.simulator_streams[instance] = stream_for(plan.simulator_key, episode)
     fleet.policy_streams[instance] = stream_for(plan.policy_key, episode)
     fleet.returns[instance] = fleet.lengths[instance] = 0
+
+
+@jit
+def _forget(model: Network, first: int, count: int) -> None:
+    for at in range(first * model.memory_size, (first + count) * model.memory_size):
+        model.memories[at] = 0
 
 
 @inline
@@ -150,6 +156,8 @@ def _move_instance(fleet: Fleet, model: Network, head: AnyHead, target: int, sou
     to, origin = (from_row(fleet.current, row, model, head) for row in (target, source))
     copy(to.observations, origin.observations, model.inputs)
     copy(to.masks, origin.masks, origin.mask_size)
+    memories = (from_memory(model, row).memories for row in (target, source))
+    copy(*memories, model.memory_size)
     streams = fleet.simulator_streams, fleet.policy_streams
     for column in (*streams, fleet.episodes, fleet.returns, fleet.lengths):
         column[target] = column[source]
@@ -179,6 +187,7 @@ def advance(
         count = minimum(plan.strip, first + active - instance)
         for offset in range(count):
             _seed_episode(fleet, plan, instance + offset)
+        _forget(model, instance, count)
         block = _block(simulator, fleet, tape, model, head, instance, count, row)
         fault, culprit = _simulate(simulator.reset, block, *expected)
         if fault:
@@ -206,7 +215,7 @@ def advance(
         for offset in range(0, active, BLOCK):
             instance, count = first + offset, minimum(BLOCK, active - offset)
             done = act(
-                model,
+                from_memory(model, instance),
                 head,
                 work,
                 from_row(fleet.current, instance, model, head),
@@ -258,6 +267,7 @@ def advance(
                     retired += 1
                     continue
                 _seed_episode(fleet, plan, instance)
+                _forget(model, instance, 1)
                 block = _block(simulator, fleet, tape, model, head, instance, 1, row + offset)
                 fault, _ = _simulate(simulator.reset, block, *expected)
                 if fault:

@@ -15,7 +15,7 @@ from fastpg.envs.simulator import Simulator
 from fastpg.policies.distributions import distribution_for
 from fastpg.policies.distributions.base import Distribution
 from fastpg.policies.export import exported
-from fastpg.policies.network import Layers
+from fastpg.policies.network import NO_MEMORIES, Layers
 from fastpg.policies.onnx_export import onnx_model
 from fastpg.policies.standardizer import Standardizer
 from fastpg.records import AnyHead, Decisions, Network
@@ -100,6 +100,11 @@ class Policy(Stateful):
     def is_untrained(self) -> bool:
         """Whether it ignores its observations, as a new policy does."""
         return self.model.is_constant(self.params)
+
+    @property
+    def has_scores(self) -> bool:
+        """Whether single steps can be learnt from."""
+        return True
 
     @property
     def standardizer(self) -> Standardizer:
@@ -333,6 +338,7 @@ class Policy(Stateful):
         self, observations: Any, actions: Any, action_mask: Any, dtype: DTypeLike = np.float32
     ) -> tuple[Decisions, Shape]:
         """Checked rows for the kernels, and the shape that they were flattened from."""
+        self.require_scores()
         rows, leading = self.observation_format.rows(observations, dtype)
         masks = self.action_format.mask_rows(action_mask, leading)
         taken = self.action_format.rows(actions, leading, dtype)
@@ -352,13 +358,17 @@ class Policy(Stateful):
         return self.distribution.head(self.own_params(params), learnt_at)
 
     def records(
-        self, params: Array | None = None, dtype: DTypeLike = np.float32, **passes: bool
+        self,
+        params: Array | None = None,
+        dtype: DTypeLike = np.float32,
+        memories: Array = NO_MEMORIES,
+        **passes: bool,
     ) -> tuple[Network, AnyHead]:
         """The model and the head for these `params` or its own, computing in this precision."""
         standard = self.standardizer.standard_params(
             self.params if params is None else params, dtype
         )
-        return self.model.record(standard, **passes), self.head(standard)
+        return self.model.record(standard, memories, **passes), self.head(standard)
 
     def outputs(self, rows: Array) -> Array:
         """The model's outputs for rows of observations, in their precision."""
@@ -402,7 +412,7 @@ class Policy(Stateful):
         simulator.require_key_order(observations, actions)
         require_finite("policy.params", self.params)
 
-    def explain_failure(self, decisions: Decisions) -> NoReturn:
+    def explain_failure(self, decisions: Decisions, memories: Array = NO_MEMORIES) -> NoReturn:
         """Raise the reason why a distribution was not finite."""
         require_finite("observations", decisions.observations)
         require_finite("policy.params", self.params)
@@ -413,6 +423,17 @@ class Policy(Stateful):
             f"{np.abs(self.params).max():.3g} and the observations "
             f"{np.abs(decisions.observations).max():.3g}"
         )
+
+    def require_scores(self) -> None:
+        """Raise unless it `has_scores`."""
+        if not self.has_scores:
+            raise ValueError(
+                "a law with memory or discrete actions has no gradient, so it is tuned by whole "
+                "trials: use ImportanceSamplingPG's learn with its default estimator, or a Tuner"
+            )
+
+    def _memories(self, count: int) -> Array:
+        return NO_MEMORIES
 
     def _choose(
         self, observations: Any, mask: Any, greedy: bool
@@ -425,9 +446,10 @@ class Policy(Stateful):
         log_probs = np.empty(count, np.float32)
         tasks, threads = self.model.split(count)
         arguments = (decisions, count, self.key, self.draws, bool(greedy), actions, log_probs)
-        scratch = self.model.scratch(threads)
-        if kernel("batches.sample")(tasks, threads, *self.records(), scratch, *arguments):
-            self.explain_failure(decisions)
+        scratch, memories = self.model.scratch(threads), self._memories(count)
+        records = self.records(None, np.float32, memories)
+        if kernel("batches.sample")(tasks, threads, *records, scratch, *arguments):
+            self.explain_failure(decisions, memories)
         self.draws += 0 if greedy else count
         return clipped, actions, log_probs, leading
 

@@ -1,6 +1,6 @@
 """A policy around a law: a function that the user wrote, from observations to mean actions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
@@ -14,31 +14,40 @@ from fastpg.compiler.user_code import (
     explained,
 )
 from fastpg.data.observations import ObservationFormat
+from fastpg.data.parameters import Bounds, Parameters, Params, named_tuple
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
 from fastpg.policies.base import Policy
+from fastpg.policies.distributions.base import Distribution
+from fastpg.policies.distributions.bernoulli import Bernoulli
+from fastpg.policies.distributions.categorical import Categorical
 from fastpg.policies.distributions.gaussian import Gaussian
-from fastpg.policies.network import Layers, pass_arguments
-from fastpg.policies.standard import require_served
-from fastpg.records import Decisions
-from fastpg.runtime.arrays import Array, as_array, finite_array
+from fastpg.policies.network import NO_MEMORIES, Layers, pass_arguments
+from fastpg.records import Decisions, LawShape
+from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import whole_number
 from fastpg.runtime.files import PathLike
 
-MAX_LAW_PARAMETERS = 1024
+MAX_LAW_PARAMETERS, MAX_LAW_MEMORY = 1024, 4096
 
-Mean: TypeAlias = Callable[[Array, Array, Array], object]
-Bounds: TypeAlias = ArrayLike | Sequence[float | None] | Sequence[Sequence[float | None]]
+Mean: TypeAlias = Callable[..., object]
 
 
 class Law(Layers):
     """The user's function, behind the same three passes as a network."""
 
     def __init__(
-        self, observations: ObservationFormat, outputs: int, mean: Mean, size: int
+        self,
+        observations: ObservationFormat,
+        distribution: Distribution,
+        mean: Mean,
+        parameters: Parameters,
+        memory_size: int,
     ) -> None:
-        super().__init__(observations, (), outputs, "tanh")
-        self.mean, self.size, self.table, self.sample_seconds = mean, size, False, 3e-8
+        super().__init__(observations, (), distribution.outputs, "tanh")
+        self.mean, self.table, self.sample_seconds = mean, False, 3e-8
+        self.size, self.memory_size = len(parameters.start), memory_size
+        self._names, self._parts = parameters.names, distribution.parts
         self._compiled = _Compiled()
 
     @property
@@ -48,10 +57,22 @@ class Law(Layers):
     def pass_address(self, name: str, dtype: np.dtype[Any]) -> int:
         return self._address(name, dtype, lambda: pass_arguments(name, dtype))
 
-    def fault(self, params: Array, observation: Array) -> int:
-        """What the function raises on this observation, for `explained`, or else 0."""
-        arrays = observation.astype(np.float64), params.astype(np.float64), np.zeros(self.outputs)
-        return call_with_arrays(self._address("fault", arrays[0].dtype, lambda: arrays), *arrays)
+    def replay(self, params: Array, observation: Array, memory: Array) -> tuple[Array, int]:
+        """The action that the function writes, and what it raises, for `explained`, or else 0."""
+        out = np.zeros(sum(part.actions.size for part in self._parts))
+        arrays = *(each.astype(np.float64) for each in (observation, params, memory)), out
+        return out, call_with_arrays(self._address("fault", out.dtype, lambda: arrays), *arrays)
+
+    def _shape(self) -> LawShape:
+        choices = np.concatenate([part.actions.choices for part in self._parts])
+        lowest = np.concatenate([part.actions.low for part in self._parts]).astype(np.float64)
+        widths = [
+            part.actions.choices if isinstance(part, Categorical) else [1] * part.actions.size
+            for part in self._parts
+        ]
+        named = named_tuple(self._names) if self._names else None
+        sizes = self.inputs, self.size, self.memory_size
+        return LawShape(*sizes, named, choices, lowest, np.concatenate(widths))
 
     def _address(
         self, name: str, dtype: np.dtype[Any], examples: Callable[[], tuple[object, ...]]
@@ -61,7 +82,7 @@ class Law(Layers):
             from fastpg.kernels.laws import law_passes
 
             code = UserCode()
-            passes = law_passes(code.strict(self.mean), self.inputs, self.size, self.outputs)
+            passes = law_passes(code.strict(self.mean), self._shape())
             compiled.update(passes, code=code)
         if (name, dtype) not in compiled:
             compiled[name, dtype] = compiled["code"].compile(
@@ -70,7 +91,8 @@ class Law(Layers):
         return int(compiled[name, dtype])
 
     def is_constant(self, params: Array) -> bool:
-        return not params.any()
+        """Even with parameters of 0, it may do anything."""
+        return False
 
     def observe(self, raw_params: Array, rows: Array, *, forget: bool = False) -> Array:
         """The function was written for raw observations, so they are never standardised."""
@@ -100,30 +122,33 @@ class _Compiled(dict[Any, Any]):
 
 
 class FunctionPolicy(Policy):
-    """Gaussian noise of fixed `std` around your `mean(observation, params, out)`.
+    """Your own control law, `mean(observation, params, out)`, with Gaussian noise on its amounts.
 
-    The function fills `out` with the action and only reads the rest. Numba compiles it, and it is
-    differentiated for you.
+    The function fills `out` with the action, as a flat row, and only reads the rest. Numba compiles
+    it, and it is differentiated for you. It may branch on its parameters.
 
     Parameters
     ----------
     env : str, environment or callable
-        Its actions must be a Box.
     mean : callable
-    params : array_like
-        The starting values, which become one float64 vector.
+    params : array_like or dict
+        The starting values, which become one float64 vector. If they are named, the function
+        reads them as `params.name`.
     std : float or array_like, optional
         As for `GaussianPolicy`.
-    bounds : sequence, optional
+    bounds : sequence or dict, optional
         One (low, high) per parameter, with None for no limit. Learning stays inside.
+    memory : int
+        With n of 1 or more, the function is `mean(observation, params, memory, out)`. It may edit
+        the n numbers in `memory`, which are 0 at the start of each episode.
     seed : int, optional
         For `act` and `sample`.
 
     Examples
     --------
     >>> def proportional(observation, params, out):
-    ...     out[0] = -params[0] * observation[0]
-    >>> policy = fastpg.FunctionPolicy("MovingParticle", proportional, [2.0], bounds=[(0, 5)])
+    ...     out[0] = -params.gain * observation[0]
+    >>> policy = fastpg.FunctionPolicy("MovingParticle", proportional, {"gain": 2})
     >>> policy.act([0.25], deterministic=True).tolist()
     [-0.5]
     """
@@ -132,22 +157,61 @@ class FunctionPolicy(Policy):
         self,
         env: EnvLike,
         mean: Mean,
-        params: ArrayLike,
+        params: Params,
         *,
         std: ArrayLike | None = None,
         bounds: Bounds | None = None,
+        memory: int = 0,
         seed: int | None = None,
     ) -> None:
-        check_function("mean", mean, ("observation", "params", "out"))
-        simulator = as_simulator(env)
-        require_served(simulator, Gaussian)
-        super().__init__(simulator, [Gaussian], seed, learn_std=False)
-        start = finite_array("params", np.ravel(as_array("params", params)))
-        size = whole_number("the number of params", start.size, most=MAX_LAW_PARAMETERS)
-        self.model: Law = Law(self.observation_format, self.distribution.outputs, mean, size)
-        self._start_from(start, std)
-        self.bounds = self.bounds if bounds is None else _low_and_high(bounds, start)
+        memory = whole_number("memory", memory, least=0, most=MAX_LAW_MEMORY)
+        check_function("mean", mean, ("observation", "params", *["memory"][:memory], "out"))
+        kinds = [Gaussian, Categorical, Bernoulli]
+        super().__init__(as_simulator(env), kinds, seed, learn_std=False)
+        given = self.parameters = Parameters.of(params, bounds, most=MAX_LAW_PARAMETERS)
+        self.model: Law = Law(self.observation_format, self.distribution, mean, given, memory)
+        self._start_from(given.start.copy(), std)
+        self.bounds, self._remembered = (given.low, given.high), NO_MEMORIES
         self.records()  # compiles, so that a mistake shows here
+
+    @property
+    def named_params(self) -> dict[str, float]:
+        """A copy of `params`, by name. Assign a whole dict."""
+        return self.parameters.named(self.params)
+
+    @named_params.setter
+    def named_params(self, params: Params) -> None:
+        self.params = self.parameters.vector(params)
+
+    @property
+    def has_scores(self) -> bool:
+        """Whether single steps can be learnt from, which takes no memory and no choices."""
+        return not self.model.memory_size and not self.action_format.options
+
+    def reset(self, where: ArrayLike | None = None) -> None:
+        """Clear the memory that `act` and `sample` use, as at the start of an episode.
+
+        Parameters
+        ----------
+        where : array_like of bool, optional
+            If you act on several observations at once: the rows to clear.
+        """
+        if where is None:
+            self._remembered = NO_MEMORIES
+        elif rows := len(self._remembered):
+            if np.size(where) != rows:
+                raise ValueError(f"where must have a flag for each of {rows} rows, not {where!r}")
+            self._remembered[np.ravel(where).astype(np.bool_)] = 0
+
+    def _memories(self, count: int) -> Array:
+        if self.model.memory_size and len(self._remembered) != count:
+            if len(self._remembered):
+                raise ValueError(
+                    f"the law remembers {len(self._remembered)} episodes, but was given {count} "
+                    "observations; call reset() first"
+                )
+            self._remembered = np.zeros((count, self.model.memory_size))
+        return self._remembered
 
     def export(self) -> Array:
         """Always raises, since only a network can be written as data."""
@@ -157,26 +221,29 @@ class FunctionPolicy(Policy):
         """Always raises, as `export` does."""
         self.export()
 
-    def explain_failure(self, decisions: Decisions) -> NoReturn:
-        """Raise the reason why there was no finite action, with whatever `mean` raised."""
-        rows = decisions.observations.astype(np.float64)
-        broken = ~np.isfinite(self.model.evaluate(self.params, rows)).all(axis=1)
-        if not broken.any() or not np.isfinite(rows).all():
-            super().explain_failure(decisions)
-        observation, law = rows[broken.argmax()], described(self.model.mean)
-        problem = f"{law} gave no finite action for {observation}"
-        if fault := self.model.fault(self.params, observation):
-            message, cause = explained(fault, lambda cause: law)
-            raise ValueError(f"{problem}: {message}") from cause
-        raise ValueError(problem)
+    def explain_failure(self, decisions: Decisions, memories: Array = NO_MEMORIES) -> NoReturn:
+        """Raise the reason why there was no valid action, with whatever `mean` raised."""
+        rows, law = decisions.observations.astype(np.float64), described(self.model.mean)
+        for row, observation in enumerate(rows if np.isfinite(rows).all() else ()):
+            memory = memories[row] if memories.size else np.zeros(self.model.memory_size)
+            action, fault = self.model.replay(self.params, observation, memory)
+            problem = f"{law} gave no finite action for {observation}"
+            if fault:
+                message, cause = explained(fault, lambda cause: law)
+                raise ValueError(f"{problem}: {message}") from cause
+            if not np.isfinite(action).all():
+                raise ValueError(problem)
+            if not self._allows(action, decisions.masks[row]):
+                raise ValueError(
+                    f"{law} chose {action} for {observation}, which is not in "
+                    f"{self.action_format.space} or is masked"
+                )
+        super().explain_failure(decisions)
 
-
-def _low_and_high(bounds: Bounds, params: Array) -> tuple[Array, Array]:
-    """Pairs as SciPy takes them, or else all the lows and then all the highs."""
-    table = np.array(bounds, np.float64)  # None becomes NaN
-    for reading in (table.T,) if table.shape == (2, 2) else (table.T, table):
-        if reading.shape in ((2,), (2, params.size)):
-            low, high = np.fmax(reading[0], -np.inf + params), np.fmin(reading[1], np.inf + params)
-            if ((low <= params) & (params <= high)).all():
-                return low, high
-    raise ValueError(f"bounds must be one (low, high) around each of {params}, not {bounds!r}")
+    def _allows(self, action: Array, mask: Array) -> bool:
+        choices = self.action_format.choices
+        options = (action - self.action_format.low)[choices > 0]
+        choices = choices[choices > 0]
+        if ((options < 0) | (options >= choices) | (options % 1 != 0)).any():
+            return False
+        return not mask.size or bool(mask[np.cumsum(choices) - choices + options.astype(int)].all())

@@ -18,6 +18,7 @@ from fastpg.runtime.checks import choice, require_memory, widths
 from fastpg.runtime.state import Stateful
 from fastpg.runtime.threads import threads_for
 
+NO_MEMORIES = np.zeros((0, 0))
 ACTIVATIONS = {"tanh": TANH, "relu": RELU}
 _SECONDS_PER_TASK = 0.02  # short enough for Ctrl-C, which is noticed between tasks
 
@@ -25,7 +26,7 @@ _SECONDS_PER_TASK = 0.02  # short enough for Ctrl-C, which is noticed between ta
 def pass_arguments(name: str, dtype: np.dtype[Any]) -> tuple[object, ...]:
     """Examples of what a model's "forward", "backward" or "tangent" pass takes."""
     real, shapes = np.zeros(0, dtype), np.zeros(0, np.int64)
-    network = Network(0, 0, 0, real, shapes, 0, 0, 0, 0, 0, 0, real, real, 0.0)
+    network = Network(0, 0, 0, real, shapes, 0, 0, 0, 0, 0, 0, real, real, 0.0, NO_MEMORIES, 0)
     work = Workspace._make(real for _ in Workspace._fields)
     return (network, work, real, 0, 0) if name == "forward" else (network, work, 0, real)
 
@@ -42,6 +43,7 @@ class Layers(Stateful):
     """
 
     saved = ("standardizer",)
+    memory_size = 0  # how many numbers it carries from step to step
 
     def __init__(
         self, observations: ObservationFormat, hidden: Sequence[int], outputs: int, activation: str
@@ -146,7 +148,12 @@ class Layers(Stateful):
         return units
 
     def record(
-        self, params: Array, *, differentiable: bool = False, tangent: bool = False
+        self,
+        params: Array,
+        memories: Array = NO_MEMORIES,
+        *,
+        differentiable: bool = False,
+        tangent: bool = False,
     ) -> Network:
         """The kernels' view of the network. Observations must have the precision of `params`."""
         # A table's row number is checked against the space alone, so nothing else may move it.
@@ -169,6 +176,8 @@ class Layers(Stateful):
             shift.astype(params.dtype),
             scale.astype(params.dtype),
             limit,
+            memories,
+            memories.shape[1],
         )
 
     def scratch(self, workers: int, dtype: DTypeLike = np.float32) -> Scratch:

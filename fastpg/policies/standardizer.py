@@ -51,6 +51,13 @@ class Standardizer(Stateful):
         raw = standard.astype(np.float64)
         return self._converted(raw, raw, to_standard=False)
 
+    def raw_scales(self, standard: Array) -> Array:
+        """How much of each raw parameter, changed alone, does what these standard amounts do."""
+        raw = standard.copy()
+        if self.seen.count:
+            self._first_layer(raw)[:-1] /= np.hypot(1 / self.scale, self.shift)[:, None]
+        return raw
+
     def standard_gradient(self, raw: Array) -> Array:
         standard = np.array(raw, np.float64)
         if self.seen.count:

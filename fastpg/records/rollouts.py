@@ -56,6 +56,7 @@ class Fleet(NamedTuple):
     episodes: Buffer
     returns: Buffer
     lengths: Buffer
+    memories: Buffer  # of the policy, which reaches them through its model
 
 
 class Plan(NamedTuple):

@@ -1,9 +1,9 @@
 """Collecting experience, batch after batch."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -21,12 +21,19 @@ from fastpg.runtime.state import State, conforming
 from fastpg.runtime.threads import usable_threads
 from fastpg.sampling import tapes
 from fastpg.sampling.lockstep import Queues, Source
-from fastpg.sampling.running import Run, new_fleet
+from fastpg.sampling.running import Overflow, Run, new_fleet
 
 Salvage: TypeAlias = Callable[[Batch], None]
 
 _INSTANCES_PER_THREAD = 64  # fills the block of samples that a network takes at once
 _PACKED_TAPE_BYTES = 2**20  # small enough to be regrouped while it is still in the CPU's cache
+
+
+class Trial(NamedTuple):
+    """Parameters to run in place of a policy's own, with its action noise or without."""
+
+    params: Array
+    is_noisy: bool
 
 
 class Collector:
@@ -113,13 +120,27 @@ class Collector:
         return queues.steps(source, steps)
 
     def collect_episodes(
-        self, policy: Policy, episodes: int, salvage: Salvage | None = None
+        self,
+        policy: Policy,
+        episodes: int,
+        salvage: Salvage | None = None,
+        deterministic: bool = False,
     ) -> Batch:
         """If it fails, `salvage` is first given the episodes that had ended."""
         if self.simulator.in_lockstep:
-            return self._episodes_in_lockstep(policy, episodes, deterministic=False)
-        assembler = self._run_episodes(policy, episodes, keep_steps=True, salvage=salvage)
+            return self._episodes_in_lockstep(policy, episodes, deterministic)
+        assembler = self._run_episodes(
+            policy, episodes, keep_steps=True, deterministic=deterministic, salvage=salvage
+        )
         return assembler.batch(masked=self._gave_masks)
+
+    def collect_trials(
+        self, policy: Policy, trials: Sequence[Trial], episodes: int = 1
+    ) -> Iterator[Batch | Overflow]:
+        """Some episodes of each trial in turn, or else how its numbers overflowed."""
+        twin = policy.copy()
+        for trial in trials:
+            yield run_trial(trial, self, twin, episodes)
 
     def returns(self, policy: Policy, episodes: int, deterministic: bool = False) -> Array:
         """One undiscounted return per episode, keeping none of the steps."""
@@ -168,7 +189,8 @@ class Collector:
         if not self.simulator.resumable or count != len(episodes):
             self.first_episode += _numbers_used(episodes)
             return
-        fleet = new_fleet(self.simulator, self.instances(count), count)
+        memory_size = state["fleet"]["memories"].shape[1] if "memories" in state["fleet"] else 0
+        fleet = new_fleet(self.simulator, self.instances(count), count, memory_size)
         for name, array in _arrays_of(fleet).items():
             array[...] = conforming(f"the environments' {name}", state["fleet"][name], array)
         # Kernels trust these, so they are checked like any other input.
@@ -194,6 +216,8 @@ class Collector:
         """The instances. If anyone else has used them, their episodes and seeds are not ours."""
         instances = self.instances(count)
         if not instances.can_continue(policy.action_format):
+            self._start_afresh()
+        if self.fleet is not None and self.fleet.memories.shape[1] != policy.model.memory_size:
             self._start_afresh()
         return instances
 
@@ -248,7 +272,9 @@ class Collector:
         )
         tape, instances = tapes.blank_tape(simulator, steps * count), self._take_over(count, policy)
         started, running = self.fleet is not None, self._running(instances, policy)
-        fleet = self.fleet = self.fleet or new_fleet(simulator, instances, count)
+        fleet = self.fleet = self.fleet or new_fleet(
+            simulator, instances, count, policy.model.memory_size
+        )
         first, total = self.share or (0, count)
         if not started:
             fleet.episodes[:] += first
@@ -303,7 +329,7 @@ class Collector:
         instances = self.instances(count)
         self.drop_open_episodes()
 
-        fleet = new_fleet(simulator, instances, min(count, episodes))
+        fleet = new_fleet(simulator, instances, min(count, episodes), policy.model.memory_size)
         place = (simulator, instances, fleet, policy, self.keys, self.first_episode)
         run = Run(
             *place,
@@ -342,6 +368,16 @@ class Collector:
             run.raise_failure()
 
 
+def run_trial(
+    trial: Trial, collector: Collector, policy: Policy, episodes: int
+) -> Batch | Overflow:
+    policy.params = trial.params
+    try:
+        return collector.collect_episodes(policy, episodes, deterministic=not trial.is_noisy)
+    except Overflow as error:
+        return error
+
+
 def hand_over(finished: Batch, error: BaseException, salvage: Salvage | None) -> None:
     """Episodes may be costly, so those that ended before an error are not lost with it."""
     vars(error)["finished"] = finished
@@ -357,4 +393,6 @@ def _numbers_used(open_episodes: Array) -> int:
 def _arrays_of(fleet: Fleet) -> dict[str, Array]:
     arrays = fleet._asdict()
     current = arrays.pop("current")
+    if not fleet.memories.size:
+        del arrays["memories"]
     return arrays | {"observations": current.observations, "masks": current.masks}

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from typing import Generic, TypeAlias, TypeVar
 
@@ -20,7 +20,8 @@ from fastpg.envs.kinds import EnvLike
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import State
-from fastpg.sampling.collector import Collector, Salvage, hand_over
+from fastpg.sampling.collector import Collector, Salvage, Trial, hand_over, run_trial
+from fastpg.sampling.running import Overflow
 
 Result = TypeVar("Result")
 _Method: TypeAlias = Callable[[Collector, Policy, int], Result]
@@ -43,9 +44,14 @@ class RemoteCollector(Collector):
         self._pickled_policy: tuple[Policy | None, bytes] = None, b""
 
     def collect_episodes(
-        self, policy: Policy, episodes: int, salvage: Salvage | None = None
+        self,
+        policy: Policy,
+        episodes: int,
+        salvage: Salvage | None = None,
+        deterministic: bool = False,
     ) -> Batch:
-        tasks, batches = self._episode_tasks(Collector.collect_episodes, episodes), []
+        collect = functools.partial(Collector.collect_episodes, deterministic=deterministic)
+        tasks, batches = self._episode_tasks(collect, episodes), []
         try:
             for batch, _ in self._results(policy, tasks):
                 batches.append(batch)
@@ -55,6 +61,13 @@ class RemoteCollector(Collector):
                 hand_over(join_episodes(batches), error, salvage)
             raise
         return join_episodes(batches)
+
+    def collect_trials(
+        self, policy: Policy, trials: Sequence[Trial], episodes: int = 1
+    ) -> Iterator[Batch | Overflow]:
+        runs = [functools.partial(run_trial, trial) for trial in trials]
+        tasks = [task for run in runs for task in self._episode_tasks(run, episodes)]
+        return (result for result, _ in self._results(policy, tasks))
 
     def returns(self, policy: Policy, episodes: int, deterministic: bool = False) -> Array:
         score = functools.partial(Collector.returns, deterministic=deterministic)

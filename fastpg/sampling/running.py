@@ -21,6 +21,10 @@ _WIDEST_GROUP = 512  # wider groups fall out of the first-level cache
 _SECONDS_PER_SIMULATOR_CALL = 0.05
 
 
+class Overflow(ValueError):
+    """A reward or an observation was not finite, as when a controller makes its plant unstable."""
+
+
 def endless_episode(name: str) -> ValueError:
     return ValueError(
         f"an episode of {name} passed {EPISODE_CAP:,} steps without ending; "
@@ -35,14 +39,15 @@ def _strip(simulator: Simulator) -> int:
     )
 
 
-def new_fleet(simulator: Simulator, instances: Instances, count: int) -> Fleet:
+def new_fleet(simulator: Simulator, instances: Instances, count: int, memory_size: int) -> Fleet:
     """`count` of the instances, about to start episodes 0 to count - 1."""
     current = blank_decisions(simulator, count)
     current.masks[:] = True
     simulator_streams, policy_streams, lengths = np.zeros((3, count), np.int64)
     numbers, returns = np.arange(count), np.zeros(count)
     states = instances.states[:count]
-    return Fleet(states, simulator_streams, policy_streams, current, numbers, returns, lengths)
+    streams, memories = (simulator_streams, policy_streams), np.zeros((count, memory_size))
+    return Fleet(states, *streams, current, numbers, returns, lengths, memories)
 
 
 class Run:
@@ -69,7 +74,7 @@ class Run:
         keep_steps: bool = True,
     ) -> None:
         self._simulator, self._instances, self._fleet = simulator, instances, fleet
-        self._policy, self.records = policy, policy.records()
+        self._policy, self.records = policy, policy.records(memories=fleet.memories)
         count, observations = len(fleet.states), simulator.observation_format
         self.plan = Plan(
             *keys,
@@ -167,7 +172,7 @@ class Run:
                 f"{name} failed in {place}: {detail}", getattr(cause, "code", None)
             ) from cause
         if reason == records.BAD_REWARD:
-            raise ValueError(
+            raise Overflow(
                 f"{name} gave a non-finite reward ({fleet.returns[instance]}) in {place}"
             )
         if reason == records.ENDLESS_EPISODE:
@@ -175,11 +180,11 @@ class Run:
         rows, now = slice(instance, instance + 1), fleet.current
         if reason == records.BAD_OBSERVATION:
             seen = now.observations[instance]
-            kind = "out-of-range" if np.isfinite(seen).all() else "non-finite"
-            raise ValueError(f"{name} gave a {kind} observation in {place}: {seen}")
+            if np.isfinite(seen).all():
+                raise ValueError(f"{name} gave an out-of-range observation in {place}: {seen}")
+            raise Overflow(f"{name} gave a non-finite observation in {place}: {seen}")
         try:
-            self._policy.explain_failure(
-                Decisions(now.observations[rows], now.masks[rows], now.mask_size, now.actions[rows])
-            )
+            seen = now.observations[rows], now.masks[rows], now.mask_size, now.actions[rows]
+            self._policy.explain_failure(Decisions(*seen), fleet.memories[rows])
         except ValueError as error:
             raise ValueError(f"{error}, in {place} of {name}") from error.__cause__

@@ -4,7 +4,7 @@ import abc
 import functools
 import inspect
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias, TypeVar
@@ -149,6 +149,14 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
     def update(self, batch: Batch) -> Report:
         """Improve the policy from a batch that it collected, and say what was measured."""
 
+    def run_episodes(self, count: int, absorb: Callable[[Batch], None]) -> None:
+        """Run at most this many whole episodes, and give the loop all that end."""
+        absorb(self.collector.collect_episodes(self.policy, count, salvage=absorb))
+
+    def require_learnable(self) -> None:
+        """Raise unless it can learn into its policy."""
+        self.policy.require_scores()
+
     def observe(self, batch: Batch) -> None:
         """Learn the units of a batch that is about to be learnt from."""
         self.policy.observe(batch.observations)
@@ -208,6 +216,7 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
 
     def _make_parts(self) -> None:
         self.options_read = set()
+        self.require_learnable()
         self.set_up()
         read = frozenset(self.options_read)
         self._parts_are_scheduled = any(

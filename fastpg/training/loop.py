@@ -98,7 +98,7 @@ class Loop(Generic[A]):
         count = min(count, self.autosave.every or count)
         count = max(count, agent.simulator.fixed_count or 1)  # a vector's members all run anyway
         count = min(count, episode_limit or count)
-        self.absorb(agent.collector.collect_episodes(agent.policy, count, salvage=self.absorb))
+        agent.run_episodes(count, self.absorb)
 
     def _episodes_wanted(self, waiting: list[Batch]) -> int:
         """How many more whole episodes the next update needs."""

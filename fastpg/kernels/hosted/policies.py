@@ -60,6 +60,8 @@ def _network_in(data: Pointer) -> LinkedNetwork:
         outputs=header.outputs,
         activation=header.activation,
         table=header.states,
+        memories=reals,
+        memory_size=0,
         shift=reals + 2 * header.shift,
         scale=reals + 2 * header.scale,
         limit=viewed_as(data, FLOAT64)[ExportHeader._fields.index("limit")],

@@ -4,7 +4,13 @@ import math
 
 import numpy as np
 
-from fastpg.data.batch import Batch, episodes_from_state, episodes_state, join_episodes
+from fastpg.data.batch import (
+    Batch,
+    episodes_from_state,
+    episodes_state,
+    join_episodes,
+    some_episodes,
+)
 from fastpg.estimators.importance import decayed_sums
 from fastpg.policies.base import Policy
 from fastpg.records import Decisions
@@ -59,16 +65,7 @@ class EpisodeStore(Stateful):
         dropped = len(self) - count
         if dropped <= 0:
             return
-        steps, per_episode = (
-            int(self.lengths[:dropped].sum()),
-            ("lengths", "returns", "final_observations"),
-        )
-        kept = episodes_from_state(
-            {
-                name: None if array is None else array[dropped if name in per_episode else steps :]
-                for name, array in episodes_state(self.batch).items()
-            }
-        )
+        steps, kept = self.lengths[:dropped].sum(), some_episodes(self.batch, dropped, len(self))
         counts = np.diff(np.maximum(np.cumsum(self._counts) - dropped, 0), prepend=0)
         runners, counts = self._runners[counts > 0], counts[counts > 0]
         reference = self._reference[steps:]

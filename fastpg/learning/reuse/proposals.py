@@ -19,11 +19,15 @@ _LARGEST_KL = 8.0  # where the paper's search starts if nothing else limits it
 
 
 class Proposal(NamedTuple):
-    """A step, the fractions of it to try, and a judge whose guard is the ESS in episodes."""
+    """A step, the fractions of it to try, and a judge whose guard is the ESS in episodes.
+
+    `clarity` is the step's gain over the gain that noise alone would seem to give, if that is known.
+    """
 
     step: Array
     fractions: Array
     judge: Callable[[Array], Verdict]
+    clarity: float = 0.0
 
 
 class SearchSettings(NamedTuple):
@@ -34,7 +38,7 @@ class SearchSettings(NamedTuple):
 
 
 def critics_proposal(
-    store: EpisodeStore, search: SearchSettings, *, gamma: float, lam: float
+    store: EpisodeStore, search: SearchSettings, *, gamma: float, lam: float | None
 ) -> Proposal:
     """Climb the weighted mean TD error of a least-squares critic."""
     surrogate = Surrogate(store, search.units, gamma, lam)
@@ -46,10 +50,10 @@ def critics_proposal(
         gain = (shares * surrogate.errors).sum() - search.penalty * spread / np.sqrt(steps)
         return Verdict(float(gain), float(steps * episodes_per_step))
 
-    step = np.zeros_like(search.units)
+    step, clarity = np.zeros_like(search.units), 0.0
     if surrogate.has_signal:
-        step = surrogate.step(search.max_kl, natural=search.natural)
-    return Proposal(step, _CRITICS_FRACTIONS, judge)
+        step, clarity = surrogate.step(search.max_kl, natural=search.natural)
+    return Proposal(step, _CRITICS_FRACTIONS, judge, clarity)
 
 
 def papers_proposal(

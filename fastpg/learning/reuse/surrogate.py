@@ -18,12 +18,15 @@ _LARGEST_LOG_WEIGHT = 1.25  # higher is less biased, but lets a few old steps do
 _DAMPING = 0.007  # higher leans from the natural gradient to the plain one, which is steadier
 _LONGEST_STEP = 0.9  # in `parameter_units`; bounds how fast logits grow once KL no longer does
 _CAUTION = 6.0  # a gain this many times its noise earns half a step; higher is slower but safer
+_LONGEST_DELAY = 48  # steps
+_CHANCE_MARGIN = 4.0  # standard deviations, beyond which an action is taken to show in an error
+_EXTRA_REACH = 2  # since the tail of an effect is too faint to show
 
 
 class Surrogate:
     """The importance-weighted mean TD error of the stored steps."""
 
-    def __init__(self, store: EpisodeStore, units: Array, gamma: float, lam: float) -> None:
+    def __init__(self, store: EpisodeStore, units: Array, gamma: float, lam: float | None) -> None:
         self._store, self._policy, batch = store, store.policy, store.batch
         terms, params = terms_of(batch, store.policy.observation_format), store.policy.params
         self._reliability = terms.reliability
@@ -41,10 +44,14 @@ class Surrogate:
         errors, explained, gamma = td_errors(
             batch, terms, self.shares, gamma, self._scores, nuisance
         )
-        if lam:  # later errors count as far as their actions are still likely, as in Retrace
-            traces = np.roll(np.exp(np.minimum(log_probs - batch.log_probs, 0)), -1)
-            ended = batch.terminated | batch.truncated
-            errors = discounted_returns(errors, gamma=gamma * lam * traces, terminated=ended)
+        # Later errors count as far as their actions are still likely, as in Retrace.
+        traces = np.roll(np.exp(np.minimum(log_probs - batch.log_probs, 0)), -1)
+        ended = batch.terminated | batch.truncated
+        discounts = np.where(ended, 0, gamma * traces)
+        if lam is None:
+            errors = errors + self._delayed_effects(errors - explained, discounts)
+        elif lam:
+            errors = discounted_returns(errors, gamma=lam * discounts, terminated=ended)
         self.errors = self._centred(errors)
         self._signal = self._centred(errors - explained)
         self.has_signal = bool(self.errors.std() > 1e-9 * np.abs(batch.rewards).max())
@@ -58,10 +65,11 @@ class Surrogate:
         weights: Array = np.exp(clipped - clipped.max()) * self._reliability
         return np.asarray(weights / weights.sum())
 
-    def step(self, max_kl: float, *, natural: bool) -> Array:
+    def step(self, max_kl: float, *, natural: bool) -> tuple[Array, float]:
         """Regressing the errors on the scores gives the natural gradient, and its own error.
 
-        The step fills the trust region only as far as the gain stands out from that error.
+        The step fills the trust region only as far as the gain stands out from that error. Their
+        ratio is returned too.
         """
         assert self._basis is not None
         params, (low, high) = self._policy.params, self._policy.bounds
@@ -89,9 +97,30 @@ class Surrogate:
         spare = 1 - 2 * len(solution) * np.square(self.shares).sum()
         noise /= max(spare, 1e-6) ** 2
         if not (gain > 0 and curvature > 0):
-            return np.zeros_like(params)
+            return np.zeros_like(params), 0.0
         length = min(scale_to_kl(curvature, max_kl), _LONGEST_STEP / np.sqrt(solution @ solution))
-        return np.asarray(step * length * gain / (gain + _CAUTION * noise))
+        return step * length * gain / (gain + _CAUTION * noise), gain / max(noise, 1e-12 * gain)
+
+    def _delayed_effects(self, errors: Array, discounts: Array) -> Array:
+        """The sum of later TD errors, for as far ahead as the action's noise still shows in them.
+
+        If the observation held the whole state and the critic were right, it would show in none.
+        Under a delay, a lag or hidden state, they hold most of what the action did.
+        """
+        size, count = self._scores.shape[1], len(errors)
+        later, ahead = np.zeros((count, _LONGEST_DELAY)), self._centred(errors)
+        for lag in range(_LONGEST_DELAY if size else 0):
+            later[:, lag] = ahead = discounts * np.roll(ahead, -1)
+        scores = self._centred(self._scores)
+        weighted = self.shares[:, None] * scores
+        fisher = cross_products(weighted, scores) + _DAMPING * np.eye(size)
+        leverages = (weighted * solve_with_ridge(fisher, weighted.T, 0).T).sum(axis=1)
+        gradients = cross_products(weighted, later)
+        effects = (gradients * solve_with_ridge(fisher, gradients, 0)).sum(axis=0)
+        by_chance = np.einsum("i,ij", leverages, np.square(later))
+        shows = effects > by_chance * (1 + _CHANCE_MARGIN * np.sqrt(2 / max(size, 1)))
+        reach = np.flatnonzero(shows).max(initial=-1) + 1
+        return np.asarray(later[:, : int(_EXTRA_REACH * reach)].sum(axis=1))
 
     def _centred(self, values: Array) -> Array:
         return np.asarray(values - np.einsum("i,i...", self.shares, values))

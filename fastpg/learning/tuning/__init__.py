@@ -1,0 +1,1 @@
+"""Tuning a few parameters by whole trials."""

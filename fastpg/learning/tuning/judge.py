@@ -1,0 +1,112 @@
+"""What a set of trials says about any parameters: the critic, in the user's terms."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from fastpg.learning.tuning.process import Data, Process
+from fastpg.learning.tuning.scores import Scores
+from fastpg.runtime.arrays import Array
+
+MOST_CONDITIONS = 12  # more than a few dozen trials could tell apart
+_TRIALS_PER_FREEDOM = 2.5  # the critic's own settings come from the same few trials
+_MATERIAL = 0.1  # of the gain over the start; a sure difference may yet be too small to matter
+_ON_THE_WAY = 0.25  # a trial does harm if it falls short of this share of the best point's gain
+_WORST_HARM = 4.0
+
+
+class Trials(NamedTuple):
+    """A row for each trial. Points are in `Coordinates`, and unknown conditions are NaN."""
+
+    points: Array
+    noisy: Array
+    returns: Array
+    conditions: Array
+
+
+class Judge:
+    """Every answer is for running without action noise, and the start is the point 0.
+
+    Parameters
+    ----------
+    trials : Trials
+    logs : ndarray
+        The `Process`'s settings.
+    refit : bool
+        Whether to search for better ones from there.
+    """
+
+    def __init__(self, trials: Trials, logs: Array, *, refit: bool) -> None:
+        self._scores, self._start = Scores(trials.returns), np.zeros(trials.points.shape[1] + 1)
+        scores, conditions = self._scores.of(trials.returns), _standardized(trials.conditions)
+        points = np.column_stack([trials.points, trials.noisy])
+        data = Data(points, conditions, scores, self._scores.flukes(scores))
+        self._process = Process.fitted(data, logs) if refit else Process(data, logs)
+        self.logs, self.lengths = self._process.logs, self._process.lengths[:-1]
+
+    def gains(
+        self, points: Array, over: Array, pending: Iterable[Array] = ()
+    ) -> tuple[Array, Array]:
+        """The means and s.d.s of the points' scores over another's, once `pending` points are run."""
+        process = self._process
+        for point in pending:
+            process = process.expecting(_quiet(point))
+        return process.predict(_quiet(points), less=_quiet(over))
+
+    def lead(self, point: Array, over: Array) -> float:
+        """By how many s.d.s a point is materially better than another."""
+        (gain,), (doubt,) = self.gains(point[None], over)
+        (whole_gain,), _ = self.gains(point[None], 0 * over)
+        return float((gain - _MATERIAL * abs(whole_gain)) / doubt) if doubt else 0.0
+
+    def proof(self, point: Array) -> float:
+        """By how many s.d.s a point is better than the start, as a sceptic has it."""
+        gain, doubt = self._sceptically(point)
+        return gain / doubt if doubt else 0.0
+
+    def quantile(self, probability: float) -> float:
+        """The number of s.d.s that chance stays below with this probability."""
+        return float(stdtrit(len(self._process.data.scores) / _TRIALS_PER_FREEDOM, probability))
+
+    def gain_in_returns(self, point: Array, confidence: float) -> list[float]:
+        """The gain over the start, and an interval that covers the sceptic's too."""
+        process, returns_at = self._process, self._scores.returns_at
+        (gain,), (doubt,) = process.predict(_quiet(point[None]), less=self._start)
+        least, most_doubt = self._sceptically(point)
+        margin = self.quantile((1 + confidence) / 2) * max(doubt, most_doubt)
+        after, before = process.as_if_tried(_quiet(point)), process.as_if_tried(self._start)
+        # Most trials are near the best point, so it is the start's level that is in doubt.
+        shifts = 0, max(gain - least, 0) + margin, min(gain - least, 0) - margin
+        return [float(np.mean(returns_at(after) - returns_at(before + each))) for each in shifts]
+
+    def harms(self, returns: Array, known: Array, best: Array) -> Array:
+        """How badly trials went, in e-folds, beyond bad luck. The critic has those in `known`."""
+        process, scores = self._process, self._scores.of(returns)
+        scores[known] = process.without_luck()
+        start, top = (process.as_if_tried(each).mean() for each in (self._start, _quiet(best)))
+        bearable = start + _ON_THE_WAY * (top - start) - np.sqrt(process.noise)
+        return np.asarray(np.clip((bearable - scores) / self._scores.unit, 0, _WORST_HARM))
+
+    def _sceptically(self, point: Array) -> tuple[float, float]:
+        sceptic = self._process.sceptical(_quiet(point), self._start)
+        (gain,), (doubt,) = sceptic.predict(_quiet(point[None]), less=self._start)
+        return float(gain), float(doubt)
+
+
+def _quiet(points: Array) -> Array:
+    """The process's last coordinate says whether a trial had action noise."""
+    return np.concatenate([points, np.zeros((*points.shape[:-1], 1))], axis=-1)
+
+
+def _standardized(conditions: Array) -> Array:
+    """The columns that vary, with the usual value wherever a trial's are unknown."""
+    is_known = ~np.isnan(conditions).any(axis=1)
+    known = conditions[is_known]
+    known = known[:, (known != known[:1]).any(axis=0)]
+    if not 0 < known.shape[1] <= MOST_CONDITIONS:
+        return np.zeros((len(conditions), 0))
+    standard = np.zeros((len(conditions), known.shape[1]))
+    standard[is_known] = (known - known.mean(axis=0)) / known.std(axis=0)
+    return standard
