@@ -11,7 +11,7 @@ import fastpg
 
 
 class Task(NamedTuple):
-    """`best` are the best parameters that a long search found; `python bench/optima.py` repeats it."""
+    """`best` are those that CMA-ES found in a long search, on hundreds of fixed episodes."""
 
     env: object
     law: Callable
@@ -21,9 +21,9 @@ class Task(NamedTuple):
     std: float | None = None
     memory: int = 0
 
-    def policy(self, *, with_std=True):
-        options = {"std": self.std if with_std else None, "memory": self.memory}
-        return fastpg.FunctionPolicy(self.env, self.law, self.start, bounds=self.bounds, **options)
+    def policy(self):
+        options = {"bounds": self.bounds, "std": self.std, "memory": self.memory}
+        return fastpg.FunctionPolicy(self.env, self.law, self.start, **options)
 
 
 def plant(reset, step, *, seen, actions, states, steps):

@@ -20,11 +20,11 @@ from fastpg.learning.tuning.controller import ControllerTuning
 from fastpg.learning.tuning.search import MOST_PARAMETERS, Gain
 from fastpg.policies.base import Policy
 from fastpg.policies.law import FunctionPolicy
-from fastpg.runtime.files import PathLike
-from fastpg.training.plotting import plot_trials
 from fastpg.runtime.checks import fraction, non_negative, positive, whole_number
+from fastpg.runtime.files import PathLike
 from fastpg.training.algorithm import Quota, Report
 from fastpg.training.options import Option, Real, one_of, optional
+from fastpg.training.plotting import plot_trials
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

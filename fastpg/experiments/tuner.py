@@ -176,7 +176,8 @@ class Tuner:
             self._campaign.restore(tree["campaign"])
             search = self._search
             saved = Parameters(search.start, search.low, search.high, tuple(tree["names"]))
-            if not all(map(np.array_equal, saved, self._given)):
+            pairs = zip(saved[:3], self._given[:3], strict=True)
+            if saved.names != self._given.names or not all(np.array_equal(*each) for each in pairs):
                 raise ValueError(
                     f"it began from {saved.named(saved.start)}, between {saved.low} and "
                     f"{saved.high}; pass those again, or name another file"

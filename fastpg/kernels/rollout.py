@@ -156,8 +156,8 @@ def _move_instance(fleet: Fleet, model: Network, head: AnyHead, target: int, sou
     to, origin = (from_row(fleet.current, row, model, head) for row in (target, source))
     copy(to.observations, origin.observations, model.inputs)
     copy(to.masks, origin.masks, origin.mask_size)
-    memories = (from_memory(model, row).memories for row in (target, source))
-    copy(*memories, model.memory_size)
+    into, remembered = (from_memory(model, row).memories for row in (target, source))
+    copy(into, remembered, model.memory_size)
     streams = fleet.simulator_streams, fleet.policy_streams
     for column in (*streams, fleet.episodes, fleet.returns, fleet.lengths):
         column[target] = column[source]

@@ -21,7 +21,7 @@ _LARGEST_KL = 8.0  # where the paper's search starts if nothing else limits it
 class Proposal(NamedTuple):
     """A step, the fractions of it to try, and a judge whose guard is the ESS in episodes.
 
-    `clarity` is the step's gain over the gain that noise alone would seem to give, if that is known.
+    `clarity` is the step's gain over the gain that noise alone would seem to give, or else 0.
     """
 
     step: Array

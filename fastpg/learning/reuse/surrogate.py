@@ -20,6 +20,7 @@ _LONGEST_STEP = 0.9  # in `parameter_units`; bounds how fast logits grow once KL
 _CAUTION = 6.0  # a gain this many times its noise earns half a step; higher is slower but safer
 _LONGEST_DELAY = 48  # steps
 _CHANCE_MARGIN = 4.0  # standard deviations, beyond which an action is taken to show in an error
+_AGREEMENT = 0.3  # the share of the first error's gain that must outlast the later ones
 _EXTRA_REACH = 2  # since the tail of an effect is too faint to show
 
 
@@ -120,7 +121,15 @@ class Surrogate:
         by_chance = np.einsum("i,ij", leverages, np.square(later))
         shows = effects > by_chance * (1 + _CHANCE_MARGIN * np.sqrt(2 / max(size, 1)))
         reach = np.flatnonzero(shows).max(initial=-1) + 1
-        return np.asarray(later[:, : int(_EXTRA_REACH * reach)].sum(axis=1))
+        tail = later[:, : _EXTRA_REACH * reach].sum(axis=1)
+
+        # The tail is noisy, so it is left out if it would only blur a gradient that it agrees with.
+        signals = self._centred(np.column_stack([errors, errors + tail]))
+        gradients = cross_products(weighted, signals)
+        gains = cross_products(gradients, solve_with_ridge(fisher, gradients, 0))
+        noises = np.einsum("i,ij", leverages, np.square(signals))
+        is_clearer = gains[0, 0] * noises[1] > gains[1, 1] * noises[0]
+        return np.asarray(tail * (not (is_clearer and gains[0, 1] > _AGREEMENT * gains[0, 0])))
 
     def _centred(self, values: Array) -> Array:
         return np.asarray(values - np.einsum("i,i...", self.shares, values))

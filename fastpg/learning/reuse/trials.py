@@ -82,6 +82,6 @@ class Trials(Stateful):
 
 
 def _lower_bound(returns: Array) -> float:
-    if len(returns) < 2:
+    if len(returns) < 2 or np.isinf(returns).any():
         return -math.inf
     return float(returns.mean() - _STANDARD_ERRORS * returns.std(ddof=1) / math.sqrt(len(returns)))

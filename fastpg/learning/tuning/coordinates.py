@@ -35,3 +35,8 @@ class Coordinates:
     def params_at(self, point: Array) -> Array:
         params = np.clip(self._size * np.sinh(self._origin + self._unit * point), *self._limits)
         return np.where(point == 0, self._start, params)
+
+
+def is_start(points: Array) -> Array:
+    """Or as near as firmware may have rounded it to."""
+    return np.asarray(np.abs(points).max(axis=1) < 0.01)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from fastpg.learning.tuning.coordinates import is_start
 from fastpg.learning.tuning.process import Data, Process
 from fastpg.learning.tuning.scores import Scores
 from fastpg.runtime.arrays import Array
@@ -39,7 +40,9 @@ class Judge:
     """
 
     def __init__(self, trials: Trials, logs: Array, *, refit: bool) -> None:
-        self._scores, self._start = Scores(trials.returns), np.zeros(trials.points.shape[1] + 1)
+        starts = self._starts = trials.returns[is_start(trials.points)]
+        self._scores = Scores(trials.returns, np.median(starts) if starts.size else np.inf)
+        self._start = np.zeros(trials.points.shape[1] + 1)
         scores, conditions = self._scores.of(trials.returns), _standardized(trials.conditions)
         points = np.column_stack([trials.points, trials.noisy])
         data = Data(points, conditions, scores, self._scores.flukes(scores))
@@ -49,7 +52,7 @@ class Judge:
     def gains(
         self, points: Array, over: Array, pending: Iterable[Array] = ()
     ) -> tuple[Array, Array]:
-        """The means and s.d.s of the points' scores over another's, once `pending` points are run."""
+        """The means and s.d.s of the points' scores over another's, were `pending` ones known."""
         process = self._process
         for point in pending:
             process = process.expecting(_quiet(point))
@@ -64,7 +67,9 @@ class Judge:
     def proof(self, point: Array) -> float:
         """By how many s.d.s a point is better than the start, as a sceptic has it."""
         gain, doubt = self._sceptically(point)
-        return gain / doubt if doubt else 0.0
+        # Among many trials that differ by chance alone, some point will always seem better.
+        most = np.sqrt(2 * max(self._process.log_odds(), 0))
+        return float(min(gain / doubt, most)) if doubt else 0.0
 
     def quantile(self, probability: float) -> float:
         """The number of s.d.s that chance stays below with this probability."""
@@ -75,11 +80,21 @@ class Judge:
         process, returns_at = self._process, self._scores.returns_at
         (gain,), (doubt,) = process.predict(_quiet(point[None]), less=self._start)
         least, most_doubt = self._sceptically(point)
-        margin = self.quantile((1 + confidence) / 2) * max(doubt, most_doubt)
+        quantile = self.quantile((1 + confidence) / 2)
+        margin = quantile * max(doubt, most_doubt)
         after, before = process.as_if_tried(_quiet(point)), process.as_if_tried(self._start)
         # Most trials are near the best point, so it is the start's level that is in doubt.
         shifts = 0, max(gain - least, 0) + margin, min(gain - least, 0) - margin
-        return [float(np.mean(returns_at(after) - returns_at(before + each))) for each in shifts]
+        gains = [returns_at(after) - returns_at(before + each) for each in shifts]
+        value, low, high = np.mean(gains, axis=1)
+        # These trials' conditions are only a sample of those to come.
+        sampling = quantile * gains[0].std() / np.sqrt(len(after))
+        below, above = np.hypot([value - low, high - value], sampling)
+        # The start's few trials have probably missed its worst episodes.
+        starts = self._starts[np.isfinite(self._starts)]
+        spread = max(returns_at(before).std(), starts.std() if starts.size else 0)
+        above = np.hypot(above, quantile * spread / np.sqrt(max(len(starts), 1)))
+        return [float(value), float(value - below), float(value + above)]
 
     def harms(self, returns: Array, known: Array, best: Array) -> Array:
         """How badly trials went, in e-folds, beyond bad luck. The critic has those in `known`."""

@@ -55,7 +55,7 @@ class Probes(Stateful):
         return surplus >= 0
 
     def catch_up(self, rival: Array, lead: float) -> None:
-        """Before a probe: start it from a rival that leads by this many s.d.s, if that is enough."""
+        """Start the next probe from a rival that leads by this many s.d.s, if that is enough."""
         if lead > _BEHIND + self.credit:
             if self.evidence:  # which has now misled
                 self._back_off()

@@ -107,6 +107,14 @@ class Process:
         noise = max(self.logs[-1], math.log(_UNSEEN_CHANCE / len(pulls)))
         return Process(Data(*(each[kept] for each in self.data)), np.append(self.logs[:-1], noise))
 
+    def log_odds(self) -> float:
+        """How much likelier the scores are than if the parameters made no difference."""
+        size, (_, _, luck, _) = len(self.lengths), self._variances
+        chance = np.average(self.without_luck() ** 2, weights=1 / (1 + self.data.flukes))
+        variances = 1, _LEAST_NOISE, luck, max(chance, _LEAST_NOISE)
+        logs = np.concatenate([np.full(size, 20), self.logs[size:-4], np.log(variances)])
+        return Process(self.data, logs)._misfit() - self._misfit()
+
     def without_luck(self) -> Array:
         """Each trial's score, less what its conditions did."""
         _, joint, luck, _ = self._variances
@@ -115,8 +123,13 @@ class Process:
             self.data.scores - ((joint * self._near + luck) * unusual) @ self._weights
         )
 
+    def _misfit(self) -> float:
+        """Minus the log likelihood."""
+        squares = (self.data.scores - _PRIOR_MEAN) @ self._weights
+        return float(squares / 2 + np.log(np.diag(self._factor)).sum())
+
     def _surprise(self) -> tuple[float, Array]:
-        """Minus the log likelihood, and its slopes in `logs`."""
+        """The misfit, and its slopes in `logs`."""
         inverse = lapack.dpotri(self._factor, lower=True)[0]
         inverse += np.tril(inverse, -1).T
         pull = (inverse - np.outer(self._weights, self._weights)) / 2
@@ -127,8 +140,7 @@ class Process:
             _squared_gaps(self._conditions, pull * self._alike_slope * (joint * self._near + luck)),
             self._variances * [*(np.vdot(pull, part) for part in parts), np.trace(pull)],
         ]
-        misfit = (self.data.scores - _PRIOR_MEAN) @ self._weights / 2
-        return float(misfit + np.log(np.diag(self._factor)).sum()), np.concatenate(slopes)
+        return self._misfit(), np.concatenate(slopes)
 
 
 def _prior(data: Data) -> tuple[Array, Array]:

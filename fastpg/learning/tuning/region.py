@@ -5,7 +5,7 @@ import numpy as np
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import Stateful
 
-_FIRST_RADIUS, _RADIUS_LIMITS = 0.35, (0.15, 1.2)
+_FIRST_RADIUS, _RADIUS_LIMITS = 0.28, (0.15, 1.2)
 _ELONGATION = 2.0  # the most by which one parameter's spread differs from the usual
 _PLAIN_SIZE = 3  # with more parameters, each is moved less, and the weights are tempered
 _CROWDING_POWER = 0.75

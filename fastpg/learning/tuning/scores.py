@@ -4,7 +4,8 @@ import numpy as np
 
 from fastpg.runtime.arrays import Array
 
-_KNEE = 2.5  # where the logarithm sets in, over the gap from the best return to the median
+# The logarithm sets in at these multiples of how far the median and the start are below the best.
+_KNEES = 2.5, 0.6
 _SECOND_BEND = 2.0  # in e-folds; beyond it even the logarithm is compressed
 _DISASTER = 0.8  # the depth at which one begins, on that scale
 
@@ -21,10 +22,11 @@ class Scores:
         The score that an e-fold is worth.
     """
 
-    def __init__(self, returns: Array) -> None:
+    def __init__(self, returns: Array, start: float) -> None:
         finite = returns[np.isfinite(returns)] if np.isfinite(returns).any() else np.zeros(1)
         self._best, self._worst = finite.max(), finite.min()
-        self._knee = _KNEE * (self._best - np.median(finite)) or np.ptp(finite) or 1.0
+        gaps = self._best - np.median(finite), self._best - max(start, self._worst)
+        self._knee = max(np.multiply(_KNEES, gaps)) or np.ptp(finite) or 1.0
         self._mean, self.unit = 0.0, 1.0
         raw = self.of(returns)
         usual = np.maximum(raw, -_DISASTER)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from fastpg.learning.tuning.coordinates import Coordinates
+from fastpg.learning.tuning.coordinates import Coordinates, is_start
 from fastpg.learning.tuning.region import Region
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import State, Stateful
@@ -14,13 +14,15 @@ from fastpg.runtime.state import State, Stateful
 if TYPE_CHECKING:
     from fastpg.learning.tuning.judge import Judge
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 MOST_PARAMETERS = 64
 _MOST_JUDGED, _LATEST, _MOST_STARTS = 150, 40, 10  # trials; the critic's cost is cubic in them
 _FIRST_TRIALS = 2  # of the start, so that there is some measure of chance
 _TRIALS_PER_START = 6  # at most one in this many repeats the start, while a gain is unproven
 _CANDIDATES, _REFINERS, _REFINEMENTS = 400, 150, (0.5, 0.2)
+_TOWARDS_FAILURE = 0.25  # of the way from the centre, at most
 # The rest are in standard deviations of the critic's.
 _OPTIMISM, _CAUTION = 1.7, 0.5  # in choosing a trial, and the best point
 _SLACK = 0.5  # of all scores: how far below the start a trial may risk falling, at no charge
@@ -137,7 +139,7 @@ class ParameterSearch(Stateful):
             region.centre = candidates[np.argmax(gains - _CAUTION * doubts)]
             candidates = np.vstack([region.centre, self._draw(_REFINERS if share else 0, share)])
 
-        drawn = ~_is_start(points) & ~self.noisy
+        drawn = ~is_start(points) & ~self.noisy
         if latest := int(drawn[-len(outcomes) :].sum()):
             harms = judge.harms(self.returns, self.judged, region.centre)
             region.resize(region.log_weights(points)[drawn], harms[drawn], latest)
@@ -206,11 +208,19 @@ class ParameterSearch(Stateful):
     def _draw(self, count: int, share: float = 1.0) -> Array:
         rng = np.random.default_rng([self.key, self.asked, len(self.returns), int(1000 * share)])
         coordinates = self._coordinates
-        return np.clip(self.region.draw(rng, count, share), coordinates.low, coordinates.high)
+        points = np.clip(self.region.draw(rng, count, share), coordinates.low, coordinates.high)
+        # No score says how bad a failure is, so the way to one is closed instead.
+        centre, failed = self.region.centre, self.judged[np.isinf(self.returns[self.judged])]
+        ways = coordinates.of(self.tried[failed]) - centre
+        progress = (points - centre) @ ways.T / np.maximum(np.square(ways).sum(axis=1), 1e-12)
+        overshoot = progress.max(axis=1, keepdims=True, initial=0) / _TOWARDS_FAILURE
+        return np.asarray(
+            np.where(overshoot > 1, centre + (points - centre) / np.maximum(overshoot, 1), points)
+        )
 
     def _wants_the_start(self, quiet_points: Array) -> bool:
         """At first, and when a likely gain may only need the start to be better known."""
-        starts = _is_start(quiet_points)
+        starts = is_start(quiet_points)
         if starts.sum() < _FIRST_TRIALS:
             return True
         has_few = starts.sum() < _FIRST_TRIALS + len(starts) // _TRIALS_PER_START
@@ -223,10 +233,5 @@ class ParameterSearch(Stateful):
         """The start's trials, the latest, and those that have most weight for the region."""
         priorities = self.region.log_weights(points)
         priorities[-_LATEST:] = np.inf
-        priorities[np.flatnonzero(_is_start(points))[:_MOST_STARTS]] = np.inf
+        priorities[np.flatnonzero(is_start(points))[:_MOST_STARTS]] = np.inf
         return np.sort(np.argsort(-priorities, kind="stable")[:_MOST_JUDGED])
-
-
-def _is_start(points: Array) -> Array:
-    """Firmware may have rounded the parameters."""
-    return np.asarray(np.abs(points).max(axis=1) < 0.01)
