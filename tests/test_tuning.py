@@ -146,6 +146,17 @@ def test_a_trial_that_overflows_counts_as_a_failure():
         broken.learn(episodes=5)
 
 
+def test_parameters_that_make_the_law_raise_are_not_tried_again():
+    def law(observation, p, out):
+        out[0] = -observation[0] / int(p[0] == 1)
+
+    agent = ImportanceSamplingPG(RAIL, fastpg.FunctionPolicy(RAIL, law, [1.0]), seed=0)
+    with pytest.raises(ValueError, match="ZeroDivisionError"):
+        agent.learn(episodes=10)
+    assert not agent.tuning.planned
+    assert agent.policy.params.tolist() == [1]
+
+
 @pytest.mark.parametrize("at_once", [1, 3])
 def test_restarts_cuts_and_executors_change_no_bit(by_hand, tmp_path, at_once):
     options, path = {"episodes_per_update": at_once, "seed": 0}, tmp_path / "agent"

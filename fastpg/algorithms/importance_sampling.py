@@ -39,7 +39,8 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
     - "reinforce": the paper's, with whole-trajectory weights against the mixture of past policies.
     - "gpomdp": the same, with per-decision weights.
 
-    See `Agent` for the methods.
+    A law of yours, or a trained policy of up to 64 parameters, is also tuned by trials of other
+    parameters, and changes only once they show a gain. See `Agent` for the other methods.
 
     Attributes
     ----------
@@ -170,7 +171,12 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
         wanted = max((self.episodes_per_update - waiting) // repeats, 1)
         trials = tuning.plan(wanted)[: min(count // repeats, wanted)]
         results = self.collector.collect_trials(self.policy, trials, repeats)
-        for trial, result in zip(trials, results, strict=True):
+        for trial in trials:
+            try:
+                result = next(results)
+            except Exception:
+                tuning.planned = tuning.planned[1:]  # it may be those parameters that raised
+                raise
             if isinstance(result, Batch):
                 tuning.mark_run(repeats)
                 absorb(result)
