@@ -23,9 +23,9 @@ RUNAWAY = -600  # the reactor's return; a trial that stays near 350 K earns abov
 
 
 @functools.cache
-def prepared(make):
+def prepared(make, with_std=True):
     """The task, its policy, and a function from a return to its regret."""
-    task = make()
+    task = make() if with_std else make()._replace(std=None)
     policy = task.policy()
     start, best = (score(task, policy, params) for params in (task.start, task.best))
     return task, policy, lambda earned: (best - earned) / (best - start)
@@ -70,10 +70,8 @@ def test_against_rivals(report, tasks):
 
 def deployed(make, seed):
     """At each budget: whether the policy is worse, has moved, and has its gain in its interval."""
-    task, policy, _ = prepared(make)
+    task, policy, _ = prepared(make, with_std=seed % 2 == 0)
     start, policy, found = score(task, policy, task.start), policy.copy(), []
-    if seed % 2:  # as if no std had been given
-        policy.given_own = policy.distribution.initial_own()
     agent = fastpg.ImportanceSamplingPG(task.env, policy, seed=seed)
     for budget in SAFETY_BUDGETS:
         agent.learn(episodes=budget - agent.episodes)

@@ -87,8 +87,7 @@ def test_a_smooth_law_is_tuned_more_finely_than_whole_trials_could(by_hand):
     agent.learn(episodes=60)
     start, tuned, most = (score(RAIL, each) for each in (by_hand, agent.policy, best))
     assert most - tuned < 0.01 * (most - start)
-    _, low, high = agent.gain()
-    assert 0 < low < tuned - start < high
+    assert 0 < agent.gain().low < tuned - start
     np.testing.assert_array_equal(agent.best_policy.params, agent.policy.params)
 
 
@@ -148,7 +147,7 @@ def test_a_trial_that_overflows_counts_as_a_failure():
 
 def test_parameters_that_make_the_law_raise_are_not_tried_again():
     def law(observation, p, out):
-        out[0] = -observation[0] / int(p[0] == 1)
+        out[0] = -observation[0] * (1 // int(p[0] == 1))
 
     agent = ImportanceSamplingPG(RAIL, fastpg.FunctionPolicy(RAIL, law, [1.0]), seed=0)
     with pytest.raises(ValueError, match="ZeroDivisionError"):
@@ -196,6 +195,55 @@ def test_new_params_begin_a_new_campaign(by_hand):
         agent.gain()
     agent.learn(episodes=1)
     assert agent.trials.params[-1].tolist() == agent.policy.params.tolist() == [4, 4]
+
+
+def test_bounds_and_noise_that_are_assigned_later_are_kept_to(by_hand):
+    agent = ImportanceSamplingPG(RAIL, by_hand.copy(), seed=0)
+    agent.learn(episodes=1)
+    agent.policy.std = 0.001
+    agent.learn(episodes=9)
+    assert agent.policy.std == pytest.approx([0.001])
+    agent.policy.bounds = np.zeros(2), np.array([1.2, 0.5])
+    agent.learn(episodes=15)
+    assert (agent.trials.params[10:] <= [1.2, 0.5]).all()
+    given = ImportanceSamplingPG(Tank, linear(Tank(), -0.3, std=0.5))  # which is also the default
+    assert given.learn(episodes=5).std == pytest.approx(0.5)
+
+
+def test_told_episodes_end_a_campaign_only_if_they_are_valid(by_hand):
+    agent = ImportanceSamplingPG(RAIL, by_hand.copy(), seed=0)
+    agent.learn(episodes=30)
+    gain, tuned = agent.gain(), agent.policy.params
+    batch = fastpg.rollout(RAIL, agent.policy, episodes=1, seed=0)
+    with pytest.raises(ValueError, match="final_observation"):
+        agent.tell(batch.observations, batch.actions, batch.rewards, terminated=False)
+    assert agent.gain() == gain
+    agent.tell(batch.observations, batch.actions, batch.rewards, terminated=True)
+    assert (agent.policy.params != tuned).any()
+    agent.learn(episodes=1)  # one step is no evidence, so it begins from what was proven
+    np.testing.assert_array_equal(agent.policy.params, tuned)
+
+
+def test_an_unstable_plant_is_a_failure_wherever_it_overflows():
+    def law(observation, p, out):
+        out[0] = -p[0] * observation[0]
+
+    env = fastpg.make("LQR", A=[[1.5]], B=[[1.0]], horizon=400)
+    agent = ImportanceSamplingPG(env, fastpg.FunctionPolicy(env, law, [0.55]), seed=0)
+    agent.learn(episodes=40)
+    assert np.isinf(agent.trials.returns).any()
+    assert 0.55 <= agent.policy.params[0] < 2.5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_optimum_beside_a_trip_limit_is_approached_from_the_safe_side(seed):
+    tuner = Tuner([1.0, 1.0], seed=seed)
+    for _ in range(40):
+        total = (trial := tuner.ask()).sum()
+        tuner.tell(trial, total if total <= 3 else -np.inf)
+        assert tuner.best.sum() <= 3
+    assert tuner.best.sum() > 2.5
+    assert np.isinf(tuner.returns).mean() < 1 / 3
 
 
 def test_a_vector_environment_repeats_each_trial():

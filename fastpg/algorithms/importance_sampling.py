@@ -85,6 +85,8 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
     episodes_per_update: Option[int] = shared_options.episodes_per_update.with_default(1)
     iterations: Option[int] = Option(1, "Line searches in an update.")
 
+    saved = ("stepped_to",)
+
     def set_up(self) -> None:
         if self.estimator == "critic":
             if self.baseline or not self.normalized:
@@ -104,6 +106,7 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
             self.propose = functools.partial(papers_proposal, value, baseline=self.baseline)
         self.trials = Trials(self.policy.params)
         self.tuning = ControllerTuning(self.policy, self.key)
+        self.stepped_to = np.zeros(0)  # where steps alone last took the policy
 
     @property
     def best_policy(self) -> Policy:
@@ -135,9 +138,15 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
     def tell(self, *episode: Any, **ending: Any) -> None:
         """See `Agent.tell`. Your loop runs `policy` itself, so each update's step goes into it."""
         self.policy.require_scores()
-        if self.tuning.is_active:
-            self._stop_tuning()
-        super().tell(*episode, **ending)
+        before, waiting = self.state(), self.waiting
+        try:
+            if self.tuning.is_active:
+                self._stop_tuning()
+            super().tell(*episode, **ending)
+        except Exception:
+            self.restore(before)
+            self.waiting = waiting
+            raise
 
     def require_learnable(self) -> None:
         if not self._could_tune():
@@ -162,7 +171,9 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
             return super().run_episodes(count, absorb)
         tuning = self.tuning
         if not tuning.is_current:
-            self.waiting = []
+            if np.array_equal(self.policy.params, self.stepped_to):  # which nothing vouches for
+                self.policy.params = self.best_policy.params
+            self.waiting, self.stepped_to = [], np.zeros(0)
             tuning.begin()
         waiting = sum(len(batch.episode_lengths) for batch in self.waiting)
         tuning.ran = tuning.ran[:waiting]  # a failed update's episodes are dropped
@@ -204,6 +215,7 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
             tuning.learn(batch, functools.partial(self._climb, report=report))
         else:
             self._climb(batch, report)
+            self.stepped_to = self.policy.params.copy()
         return report
 
     def _climb(self, batch: Batch, report: dict[str, float]) -> float:

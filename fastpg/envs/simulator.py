@@ -14,6 +14,10 @@ from fastpg.records import Functions
 from fastpg.runtime.arrays import Array
 
 
+class Overflow(ValueError):
+    """An episode's numbers were not finite, as when a controller makes its plant unstable."""
+
+
 class SimulatorError(RuntimeError):
     """A simulator raised an exception or reported a failure, with this `code` if it is native."""
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastpg.compiler.cache import kernel
 from fastpg.data.batch import Batch
 from fastpg.data.spaces import Shape
-from fastpg.envs.simulator import Simulator
+from fastpg.envs.simulator import Overflow, Simulator
 from fastpg.policies.distributions import distribution_for
 from fastpg.policies.distributions.base import Distribution
 from fastpg.policies.export import exported
@@ -61,6 +61,7 @@ class Policy(Stateful):
         self._distributions = [kind for kind in distributions if kind in used]
         self.learn_std = bool(learn_std)
         self.given_own = self.distribution.initial_own()  # as they were before any learning
+        self.std_is_chosen = False
         self._weights_seed, self.key = derive_seeds(seed, 2)
         self.draws = 0  # with `key`, the random state of `act` and `sample`
 
@@ -155,6 +156,7 @@ class Policy(Stateful):
             raise ValueError(f"std is for continuous actions, not {self.action_format.space}")
         if values.size not in (1, size) or values.min() <= 0:
             raise ValueError(f"std must be positive, one number or {size}, not {std!r}")
+        self.std_is_chosen = True
         self.given_own = self.distribution.with_std(own, values + np.zeros(size))
         if self.learn_std:
             self.params = np.append(self._params[: self.model.size], self.given_own)
@@ -418,7 +420,7 @@ class Policy(Stateful):
         require_finite("policy.params", self.params)
         if self.action_format.has_dead_end(decisions.masks):
             raise ValueError("the action mask allows no valid action")
-        raise ValueError(
+        raise Overflow(
             "the policy's output is not finite: its parameters reach "
             f"{np.abs(self.params).max():.3g} and the observations "
             f"{np.abs(decisions.observations).max():.3g}"

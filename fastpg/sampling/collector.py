@@ -10,7 +10,7 @@ import numpy as np
 from fastpg.data.batch import Batch
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
-from fastpg.envs.simulator import Instances
+from fastpg.envs.simulator import Instances, Overflow
 from fastpg.envs.vector import VectorInstances
 from fastpg.policies.base import Policy
 from fastpg.records import Fleet
@@ -21,7 +21,7 @@ from fastpg.runtime.state import State, conforming
 from fastpg.runtime.threads import usable_threads
 from fastpg.sampling import tapes
 from fastpg.sampling.lockstep import Queues, Source
-from fastpg.sampling.running import Overflow, Run, new_fleet
+from fastpg.sampling.running import Run, new_fleet
 
 Salvage: TypeAlias = Callable[[Batch], None]
 

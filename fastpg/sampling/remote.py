@@ -17,11 +17,11 @@ import numpy as np
 
 from fastpg.data.batch import Batch, join_environments, join_episodes
 from fastpg.envs.kinds import EnvLike
+from fastpg.envs.simulator import Overflow
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import State
 from fastpg.sampling.collector import Collector, Salvage, Trial, hand_over, run_trial
-from fastpg.sampling.running import Overflow
 
 Result = TypeVar("Result")
 _Method: TypeAlias = Callable[[Collector, Policy, int], Result]

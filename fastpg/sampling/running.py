@@ -9,7 +9,7 @@ import numpy as np
 from fastpg import records
 from fastpg.compiler.cache import kernel
 from fastpg.envs.builtin import BuiltInEnv
-from fastpg.envs.simulator import Instances, Simulator, SimulatorError
+from fastpg.envs.simulator import Instances, Overflow, Simulator, SimulatorError
 from fastpg.policies.base import Policy
 from fastpg.records import Decisions, Endings, Fleet, Groups, Plan, Tape
 from fastpg.runtime.threads import threads_for
@@ -19,10 +19,6 @@ EPISODE_CAP = 100_000  # steps in a whole episode that has no time limit of fast
 _UNLIMITED = 2**62
 _WIDEST_GROUP = 512  # wider groups fall out of the first-level cache
 _SECONDS_PER_SIMULATOR_CALL = 0.05
-
-
-class Overflow(ValueError):
-    """A reward or an observation was not finite, as when a controller makes its plant unstable."""
 
 
 def endless_episode(name: str) -> ValueError:
@@ -187,4 +183,4 @@ class Run:
             seen = now.observations[rows], now.masks[rows], now.mask_size, now.actions[rows]
             self._policy.explain_failure(Decisions(*seen), fleet.memories[rows])
         except ValueError as error:
-            raise ValueError(f"{error}, in {place} of {name}") from error.__cause__
+            raise type(error)(f"{error}, in {place} of {name}") from error.__cause__

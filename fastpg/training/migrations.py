@@ -77,7 +77,8 @@ def _from_format_2(tree: State) -> None:
     learnt["reward_search"] = {"ends_at": -np.inf}
     if scaler and critic and "critic" not in tree["own_options"]:
         learnt["value_function"] = {"inner": critic} | dict.fromkeys(_FORMAT_3_REWARD_LEVEL, 0.0)
-    learnt.setdefault("tuning", {})
+    if "trials" in learnt:
+        learnt |= {"tuning": {}, "stepped_to": policy["params"]}
     if "actor" in learnt:
         learnt["actor"] |= {"output_units": 0.0, "safe_rate": np.inf}
         tree["options"]["kl_per_update"] = None

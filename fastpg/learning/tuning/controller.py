@@ -29,7 +29,7 @@ class ControllerTuning(Stateful):
         Those that are yet to run, and one for each episode that waits for an update.
     """
 
-    saved = ("search", "probes", "most_noise", "planned", "ran")
+    saved = ("search", "probes", "noise", "most_noise", "planned", "ran")
     keeps_shapes = False
 
     def __init__(self, policy: Policy, key: int) -> None:
@@ -38,10 +38,13 @@ class ControllerTuning(Stateful):
 
     def begin(self) -> None:
         """Start again, from the policy as it is."""
-        params, size = self._policy.params.copy(), self._size
-        low, high = ((limit + 0 * params)[:size] for limit in self._policy.bounds)
-        self.search = ParameterSearch(params[:size], low, high, self._key)
-        self.probes, self.most_noise, self.is_active = Probes(params, size), np.zeros(0), True
+        self._policy.params = self._policy.within_bounds(self._policy.params)
+        self._make_parts()
+
+    def _make_parts(self) -> None:
+        start, self.is_active = self._policy.params[: self._size].copy(), True
+        self.search, self.probes = ParameterSearch(start, *self._bounds(), self._key), Probes(start)
+        self.noise = self.most_noise = np.zeros(0)  # the s.d.s that were set here, and their limit
         self.planned: list[Trial] = []
         self.ran: list[Trial] = []
 
@@ -51,7 +54,7 @@ class ControllerTuning(Stateful):
     def restore(self, state: State) -> None:
         self.is_active = False
         if state:
-            self.begin()
+            self._make_parts()
             super().restore(state)
             self.planned, self.ran = (
                 [Trial(*each) for each in state[k]] for k in ("planned", "ran")
@@ -59,9 +62,11 @@ class ControllerTuning(Stateful):
 
     @property
     def is_current(self) -> bool:
-        """Whether it has begun, and nobody else has changed the policy since."""
-        deployed = self._policy.params[: self._size]
-        return self.is_active and np.array_equal(deployed, self.search.best)
+        """Whether it has begun, and nobody else has changed the policy or its bounds since."""
+        if not self.is_active:
+            return False
+        search, deployed = self.search, self._policy.params[: self._size]
+        return np.array_equal([deployed, *self._bounds()], [search.best, search.low, search.high])
 
     def plan(self, count: int) -> list[Trial]:
         """The next trials, at least this many."""
@@ -69,7 +74,7 @@ class ControllerTuning(Stateful):
             pending = [*self.ran, *self.planned]
             may_probe = self._policy.has_scores and not any(each.is_noisy for each in pending)
             if may_probe and self.probes.is_due() and self.search.returns.size:
-                trial = Trial(self.probes.params, True)
+                trial = Trial(self._whole(self.probes.params), True)
             else:
                 proposed = self.search.propose([each.params[: self._size] for each in pending])
                 trial = Trial(self._whole(proposed), False)
@@ -86,7 +91,7 @@ class ControllerTuning(Stateful):
         """The first planned trial overflowed."""
         (params, is_noisy), *self.planned = self.planned
         if is_noisy:
-            self.probes.moved(self._whole(self.search.best), clarity=0)
+            self.probes.moved(self.search.best, clarity=0)
         self._conclude([Outcome(params[: self._size], is_noisy, -math.inf, np.zeros(0))])
 
     def learn(self, batch: Batch, climb: Callable[[Batch], float]) -> None:
@@ -105,27 +110,33 @@ class ControllerTuning(Stateful):
 
     def _follow_gradient(self, steps: Batch, climb: Callable[[Batch], float]) -> None:
         policy, deployed = self._policy, self._policy.params
-        policy.params = self.probes.params
+        policy.params = self._whole(self.probes.params)
         clarity = climb(steps)
-        moved, policy.params = policy.params, deployed
-        if not self.probes.moved(moved, clarity) and self.most_noise.size:
-            self._set_noise(np.minimum(2 * policy.std, self.most_noise))
+        moved, policy.params = policy.params[: self._size], deployed
+        is_ours = self.noise.size and np.array_equal(policy.std, self.noise)
+        if not self.probes.moved(moved, clarity) and is_ours:
+            self._set_noise(np.minimum(2 * self.noise, self.most_noise))
 
     def _conclude(self, outcomes: Sequence[Outcome]) -> None:
         search, probes = self.search, self.probes
         search.learn(outcomes)
-        probe = probes.params[: self._size]
-        search.choose(probe if probes.count else None, probes.credit)
+        search.choose(probes.params if probes.count else None, probes.credit)
         if probes.count and probes.is_due():
-            probes.catch_up(search.centre, search.lead_over(probe))
+            probes.catch_up(search.centre, search.lead_over(probes.params))
         self._policy.params = self._whole(search.best)
+
+    def _bounds(self) -> tuple[Array, Array]:
+        low, high = (
+            (limit + 0 * self._policy.params)[: self._size] for limit in self._policy.bounds
+        )
+        return low, high
 
     def _whole(self, params: Array) -> Array:
         return np.append(params, self._policy.params[self._size :])
 
     def _set_noise(self, std: Array) -> None:
         self._policy.std = std
-        self.probes.params = self._whole(self.probes.params[: self._size])
+        self.noise = self._policy.std
 
     def _take_scales(self, batch: Batch) -> None:
         """The first trial shows how much noise suits the plant, and how large parameters are."""
@@ -133,7 +144,11 @@ class ControllerTuning(Stateful):
         usual = policy.distribution.initial_own()
         is_default = usual.size and np.array_equal(policy.own_params(policy.params), usual)
         amounts = batch.actions.reshape(len(batch), -1)[:, policy.action_format.choices == 0]
-        if is_default and amounts.shape[1] == policy.distribution.std(usual).size:
+        if (
+            is_default
+            and not policy.std_is_chosen
+            and amounts.shape[1] == policy.distribution.std(usual).size
+        ):
             spread = amounts.std(axis=0, dtype=np.float64)
             spread = np.where(spread > 0, spread, policy.std)
             self.most_noise = np.minimum(_MOST_NOISE * spread, policy.std)

@@ -15,6 +15,7 @@ MOST_CONDITIONS = 12  # more than a few dozen trials could tell apart
 _TRIALS_PER_FREEDOM = 2.5  # the critic's own settings come from the same few trials
 _MATERIAL = 0.1  # of the gain over the start; a sure difference may yet be too small to matter
 _ON_THE_WAY = 0.25  # a trial does harm if it falls short of this share of the best point's gain
+_OVERFIT = 1.0  # the log odds that fitting the critic's settings gains by itself
 _WORST_HARM = 4.0
 
 
@@ -68,7 +69,7 @@ class Judge:
         """By how many s.d.s a point is better than the start, as a sceptic has it."""
         gain, doubt = self._sceptically(point)
         # Among many trials that differ by chance alone, some point will always seem better.
-        most = np.sqrt(2 * max(self._process.log_odds(), 0))
+        most = np.sqrt(2 * max(self._process.log_odds() - _OVERFIT, 0))
         return float(min(gain / doubt, most)) if doubt else 0.0
 
     def quantile(self, probability: float) -> float:
@@ -102,7 +103,8 @@ class Judge:
         scores[known] = process.without_luck()
         start, top = (process.as_if_tried(each).mean() for each in (self._start, _quiet(best)))
         bearable = start + _ON_THE_WAY * (top - start) - np.sqrt(process.noise)
-        return np.asarray(np.clip((bearable - scores) / self._scores.unit, 0, _WORST_HARM))
+        harms = np.clip((bearable - scores) / self._scores.unit, 0, _WORST_HARM)
+        return np.where(np.isinf(returns), _WORST_HARM / 2, harms)
 
     def _sceptically(self, point: Array) -> tuple[float, float]:
         sceptic = self._process.sceptical(_quiet(point), self._start)

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import Stateful
 
@@ -25,8 +23,8 @@ class Probes(Stateful):
 
     saved = ("params", "count", "wait", "patience", "streak", "evidence")
 
-    def __init__(self, params: Array, size: int) -> None:
-        self.params, self._size = params, size
+    def __init__(self, params: Array) -> None:
+        self.params, self._size = params, len(params)
         self.count = self.streak = 0
         self.wait = self.patience = 1  # in other trials; the first measures the start as it is
         self.evidence = 0.0
@@ -59,7 +57,7 @@ class Probes(Stateful):
         if lead > _BEHIND + self.credit:
             if self.evidence:  # which has now misled
                 self._back_off()
-            self.params, self.evidence = np.append(rival, self.params[self._size :]), 0.0
+            self.params, self.evidence = rival, 0.0
 
     def _back_off(self) -> None:
         longest = max(int(_LONGEST_WAIT * min(_FEW_PARAMETERS / self._size, 1) ** 3), 1)

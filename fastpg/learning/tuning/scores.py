@@ -14,7 +14,7 @@ class Scores:
     """Linear in returns near the best, and logarithmic far below it.
 
     The given returns' scores have a mean of 0 and an s.d. of 1, but for disasters. A trial that
-    failed has a return of -inf, and scores below all others.
+    failed has a return of -inf, and scores as the mildest disaster, which is no fluke.
 
     Attributes
     ----------
@@ -34,7 +34,9 @@ class Scores:
 
     def of(self, returns: Array) -> Array:
         folds = np.log1p((self._best - np.clip(returns, self._worst, self._best)) / self._knee)
-        raw = -_SECOND_BEND * np.log1p(folds / _SECOND_BEND) - np.isinf(returns)
+        raw = np.where(
+            np.isinf(returns), -_DISASTER, -_SECOND_BEND * np.log1p(folds / _SECOND_BEND)
+        )
         return np.asarray((raw - self._mean) * self.unit)
 
     def flukes(self, scores: Array) -> Array:

@@ -133,8 +133,11 @@ class ParameterSearch(Stateful):
         self.logs = judge.logs
         region.stretch(judge.lengths)
 
-        candidates = np.vstack([region.centre, points[self.judged]])
-        for share in (*_REFINEMENTS, 0):
+        # Where trials can fail, only a point that has finished one is known to be safe.
+        finished = self.judged[np.isfinite(self.returns[self.judged])]
+        is_safe = len(finished) == len(self.judged)
+        candidates = np.vstack([region.centre * is_safe, points[finished]])
+        for share in (*_REFINEMENTS, 0) if is_safe else (0,):
             gains, doubts = judge.gains(candidates, 0 * region.centre)
             region.centre = candidates[np.argmax(gains - _CAUTION * doubts)]
             candidates = np.vstack([region.centre, self._draw(_REFINERS if share else 0, share)])
@@ -154,7 +157,7 @@ class ParameterSearch(Stateful):
         enough = judge.quantile(_CERTAINTY)
         if is_proven := judge.proof(self.region.centre) > enough:
             self.best = self.centre
-        if favorite is not None:
+        if favorite is not None and not self._excess(self._coordinates.of(favorite[None])).any():
             needed = max(enough - credit, _LEAST_PROOF)
             is_beaten = is_proven and self.lead_over(favorite) > _PREFERENCE + credit
             if not is_beaten and judge.proof(self._coordinates.of(favorite)) > needed:
@@ -209,14 +212,15 @@ class ParameterSearch(Stateful):
         rng = np.random.default_rng([self.key, self.asked, len(self.returns), int(1000 * share)])
         coordinates = self._coordinates
         points = np.clip(self.region.draw(rng, count, share), coordinates.low, coordinates.high)
-        # No score says how bad a failure is, so the way to one is closed instead.
+        return np.asarray(points - (points - self.region.centre) * self._excess(points))
+
+    def _excess(self, points: Array) -> Array:
+        """The share of each step from the centre that goes too far towards a trial that failed."""
         centre, failed = self.region.centre, self.judged[np.isinf(self.returns[self.judged])]
-        ways = coordinates.of(self.tried[failed]) - centre
+        ways = self._coordinates.of(self.tried[failed]) - centre
         progress = (points - centre) @ ways.T / np.maximum(np.square(ways).sum(axis=1), 1e-12)
-        overshoot = progress.max(axis=1, keepdims=True, initial=0) / _TOWARDS_FAILURE
-        return np.asarray(
-            np.where(overshoot > 1, centre + (points - centre) / np.maximum(overshoot, 1), points)
-        )
+        farthest = progress.max(axis=1, keepdims=True, initial=_TOWARDS_FAILURE)
+        return np.asarray(1 - _TOWARDS_FAILURE / farthest)
 
     def _wants_the_start(self, quiet_points: Array) -> bool:
         """At first, and when a likely gain may only need the start to be better known."""
