@@ -19,7 +19,7 @@ _OVERFIT = 1.0  # the log odds that fitting the critic's settings gains by itsel
 _WORST_HARM = 4.0
 
 
-class Trials(NamedTuple):
+class Evidence(NamedTuple):
     """A row for each trial. Points are in `Coordinates`, and unknown conditions are NaN."""
 
     points: Array
@@ -33,14 +33,14 @@ class Judge:
 
     Parameters
     ----------
-    trials : Trials
+    trials : Evidence
     logs : ndarray
         The `Process`'s settings.
     refit : bool
         Whether to search for better ones from there.
     """
 
-    def __init__(self, trials: Trials, logs: Array, *, refit: bool) -> None:
+    def __init__(self, trials: Evidence, logs: Array, *, refit: bool) -> None:
         starts = self._starts = trials.returns[is_start(trials.points)]
         self._scores = Scores(trials.returns, np.median(starts) if starts.size else np.inf)
         self._start = np.zeros(trials.points.shape[1] + 1)

@@ -192,10 +192,10 @@ class ParameterSearch(Stateful):
         return self._fitted
 
     def _new_judge(self, *, refit: bool) -> "Judge":
-        from fastpg.learning.tuning.judge import Judge, Trials  # SciPy is slow to import
+        from fastpg.learning.tuning.judge import Judge, Evidence  # SciPy is slow to import
 
         columns = self._coordinates.of(self.tried), self.noisy, self.returns, self.conditions
-        return Judge(Trials(*(column[self.judged] for column in columns)), self.logs, refit=refit)
+        return Judge(Evidence(*(column[self.judged] for column in columns)), self.logs, refit=refit)
 
     def _log(self, outcome: Outcome) -> None:
         earlier, latest = self.conditions, outcome.conditions
