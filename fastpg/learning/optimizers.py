@@ -72,7 +72,7 @@ class Ascent(Stateful):
     def step(self, gradient: Array, batch: Batch, learning_rate: float) -> float:
         """Follow a gradient that `batch` gave. Returns the KL divergence of the move."""
         policy = self._policy
-        policy.observe(batch.observations)  # in a loop of the user's own, nothing else has
+        policy.observe_batch(batch)  # in a loop of the user's own, nothing else has
         if self._optimizer == "sgd":
             step = learning_rate * gradient
         else:

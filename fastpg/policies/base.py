@@ -294,6 +294,13 @@ class Policy(Stateful):
         if len(rows):
             self._adopt(self.model.observe(self.params, rows, forget=forget))
 
+    def observe_batch(self, batch: Batch) -> None:
+        """As `observe`. A linear policy also takes its origin from where episodes start."""
+        if not self.is_linear:
+            return self.observe(batch.observations)
+        rows = self.decisions_in(batch).observations
+        self._adopt(self.model.observe(self.params, rows, starts=rows[batch.times.ravel() == 0]))
+
     def export(self) -> Array:
         """The policy as plain data, for `fastpg.kernels.act` and C's `fastpg_act`.
 

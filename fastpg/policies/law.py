@@ -94,7 +94,9 @@ class Law(Layers):
         """Even with parameters of 0, it may do anything."""
         return False
 
-    def observe(self, raw_params: Array, rows: Array, *, forget: bool = False) -> Array:
+    def observe(
+        self, raw_params: Array, rows: Array, *, forget: bool = False, starts: Array | None = None
+    ) -> Array:
         """The function was written for raw observations, so they are never standardised."""
         return raw_params
 

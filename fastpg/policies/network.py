@@ -102,7 +102,9 @@ class Layers(Stateful):
         last = self.matrices(params)[-1]
         return not (last - last[0] if self.table and self.is_linear else last[:-1]).any()
 
-    def observe(self, raw_params: Array, rows: Array, *, forget: bool = False) -> Array:
+    def observe(
+        self, raw_params: Array, rows: Array, *, forget: bool = False, starts: Array | None = None
+    ) -> Array:
         """Standardise by these observations too. Returns raw parameters with the same outputs.
 
         They are those that were given, unless the model is new. Its first layer was drawn for
@@ -114,7 +116,7 @@ class Layers(Stateful):
         # Converting a first layer gives it biases, unless there is no shift to make up for.
         would_show = not standardizer.seen.count or standardizer.shift.any()
         is_new = self.hidden and would_show and not self.matrices(raw_params)[0][-1].any()
-        standardizer.observe(rows, forget=forget)
+        standardizer.observe(rows, forget=forget, starts=starts)
         if not (is_new and self.is_constant(raw_params)):
             return raw_params
         standard, varies = raw_params.copy(), standardizer.seen.varies

@@ -34,14 +34,24 @@ class Standardizer(Stateful):
         self.shift, self.scale = np.zeros(inputs), np.ones(inputs)
         self.limit = math.inf  # finite only as loaded from checkpoint formats 1 and 2
 
-    def observe(self, rows: Array, *, forget: bool = False) -> None:
-        """Standardise by all the rows so far, or with `forget`, by these alone."""
+    def observe(self, rows: Array, *, forget: bool = False, starts: Array | None = None) -> None:
+        """Standardise by all the rows so far, or with `forget`, by these alone.
+
+        Given `starts`, the rows that began episodes, the origin is their running mean, kept within an
+        s.d. of that of all rows. That one follows a linear policy's drift, and so adds to it.
+        """
         seen = self.seen = RunningMoments(len(self.shift)) if forget else self.seen
         seen.add(rows)
+        shift, spread = seen.mean, seen.spread
+        if starts is not None:
+            latest = (starts if len(starts) else rows).mean(axis=0, dtype=np.float64)
+            origin = self.shift + len(rows) / seen.count * (latest - self.shift)
+            shift = np.clip(origin, shift - spread, shift + spread)
+            spread = np.hypot(spread, shift - seen.mean)
         reach = np.maximum(seen.highest - seen.mean, seen.mean - seen.lowest) / _FARTHEST
-        scale = 1 / np.maximum(np.maximum(seen.spread, reach), _SMALLEST_SPREAD)
+        scale = 1 / np.maximum(np.maximum(spread, reach), _SMALLEST_SPREAD)
         # Rounded as the kernels will have them, so that the conversions make up for them exactly.
-        self.shift, self.scale = np.array([seen.mean, scale], np.float32).astype(np.float64)
+        self.shift, self.scale = np.array([shift, scale], np.float32).astype(np.float64)
         self.limit = math.inf
 
     def standard_params(self, raw: Array, dtype: DTypeLike = np.float64) -> Array:

@@ -159,7 +159,7 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
 
     def observe(self, batch: Batch) -> None:
         """Learn the units of a batch that is about to be learnt from."""
-        self.policy.observe(batch.observations)
+        self.policy.observe_batch(batch)
 
     def learn_from(self, batch: Batch) -> Report:
         """What the loop calls: `update`, with all that goes before and after it."""
