@@ -37,8 +37,8 @@ class Standardizer(Stateful):
     def observe(self, rows: Array, *, forget: bool = False, starts: Array | None = None) -> None:
         """Standardise by all the rows so far, or with `forget`, by these alone.
 
-        Given `starts`, the rows that began episodes, the origin is their running mean, kept within an
-        s.d. of that of all rows. That one follows a linear policy's drift, and so adds to it.
+        Given `starts`, the rows that began episodes, the origin is their running mean, kept within
+        an s.d. of that of all rows. That one follows a linear policy's drift, and so adds to it.
         """
         seen = self.seen = RunningMoments(len(self.shift)) if forget else self.seen
         seen.add(rows)

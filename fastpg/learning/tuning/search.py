@@ -192,7 +192,7 @@ class ParameterSearch(Stateful):
         return self._fitted
 
     def _new_judge(self, *, refit: bool) -> "Judge":
-        from fastpg.learning.tuning.judge import Judge, Evidence  # SciPy is slow to import
+        from fastpg.learning.tuning.judge import Evidence, Judge  # SciPy is slow to import
 
         columns = self._coordinates.of(self.tried), self.noisy, self.returns, self.conditions
         return Judge(Evidence(*(column[self.judged] for column in columns)), self.logs, refit=refit)
