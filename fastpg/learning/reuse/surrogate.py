@@ -109,19 +109,23 @@ class Surrogate:
         Under a delay, a lag or hidden state, they hold most of what the action did.
         """
         size, count = self._scores.shape[1], len(errors)
-        later, ahead = np.zeros((count, _LONGEST_DELAY)), self._centred(errors)
-        for lag in range(_LONGEST_DELAY if size else 0):
-            later[:, lag] = ahead = discounts * np.roll(ahead, -1)
+        if not size:
+            return np.zeros(count)
+        later, ahead = np.zeros((_LONGEST_DELAY, count)), self._centred(errors)
+        for row in later:
+            np.multiply(discounts[:-1], ahead[1:], out=row[:-1])
+            ahead = row
         scores = self._centred(self._scores)
-        weighted = self.shares[:, None] * scores
-        fisher = cross_products(weighted, scores) + _DAMPING * np.eye(size)
-        leverages = (weighted * solve_with_ridge(fisher, weighted.T, 0).T).sum(axis=1)
-        gradients = cross_products(weighted, later)
+        weighted, identity = self.shares[:, None] * scores, np.eye(size)
+        fisher = cross_products(weighted, scores) + _DAMPING * identity
+        natural = cross_products(weighted.T, solve_with_ridge(fisher, identity, 0))
+        leverages = np.einsum("ij,ij->i", weighted, natural)
+        gradients = cross_products(weighted, later.T)
         effects = (gradients * solve_with_ridge(fisher, gradients, 0)).sum(axis=0)
-        by_chance = np.einsum("i,ij", leverages, np.square(later))
-        shows = effects > by_chance * (1 + _CHANCE_MARGIN * np.sqrt(2 / max(size, 1)))
+        by_chance = np.einsum("ji,ji,i->j", later, later, leverages)
+        shows = effects > by_chance * (1 + _CHANCE_MARGIN * np.sqrt(2 / size))
         reach = np.flatnonzero(shows).max(initial=-1) + 1
-        tail = later[:, : _EXTRA_REACH * reach].sum(axis=1)
+        tail = later[: _EXTRA_REACH * reach].sum(axis=0)
 
         # The tail is noisy, so it is left out if it would only blur a gradient that it agrees with.
         signals = self._centred(np.column_stack([errors, errors + tail]))
