@@ -26,7 +26,7 @@ def test_ppo(race, report, width, num_envs):
         policy = fastpg.CategoricalPolicy("CartPole-v1", hidden=(width, width), seed=0)
         sizes = {"num_envs": num_envs, "n_steps": STEPS_PER_ENV, "batch_size": batch // MINIBATCHES}
         agent = fastpg.PPO(
-            "CartPole-v1", policy, seed=0, n_epochs=EPOCHS, learning_rate=RATE, **sizes
+            "CartPole-v1", policy, seed=0, gamma=0.99, n_epochs=EPOCHS, learning_rate=RATE, **sizes
         )
         agent.learn(steps=steps)
         return agent
@@ -139,16 +139,20 @@ def test_learning_curves(report, env_id, steps):
 
     torch.set_num_threads(1)
     settings = {"n_steps": 128, "batch_size": 256, "n_epochs": 10, "learning_rate": 3e-4}
-    curves = {"fastpg": [], "fastpg unnormalised": [], "SB3": []}
+    settings["gamma"] = 0.99
+    plain = {"normalize_observations": False, "normalize_rewards": False}
+    variants = {
+        "fastpg": {},
+        "no search": {"noise_hold": 1},
+        "nor units": plain | {"noise_hold": 1},
+    }
+    curves = {name: [] for name in (*variants, "SB3")}
     for seed in range(5):
-        for name in list(curves)[:2]:
-            normalize = dict.fromkeys(
-                ("normalize_observations", "normalize_rewards"), name == "fastpg"
-            )
-            alike = {"num_envs": 8, "kl_per_update": None, "noise_hold": 1, "lam": 0.95}
-            agent = fastpg.PPO(env_id, seed=seed, **alike, **settings, **normalize)
+        for name, options in variants.items():
+            options = settings | options | {"num_envs": 8, "kl_per_update": None}
+            agent = fastpg.PPO(env_id, seed=seed, **options)
             history = agent.learn(steps=steps)
-            ended = np.diff(history.episodes, prepend=0)
+            ended = np.diff(history.counted, prepend=0)
             curves[name].append(
                 quarters(np.repeat(history.steps, ended), np.repeat(history.returns, ended), steps)
             )
