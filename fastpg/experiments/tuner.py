@@ -15,7 +15,7 @@ from fastpg.runtime.checks import fraction, whole_number
 from fastpg.runtime.files import PathLike
 from fastpg.runtime.seeds import derive_seeds
 from fastpg.runtime.state import Stateful
-from fastpg.training.archive import read_archive, write_archive
+from fastpg.training.archive import read_archive, require_format, write_archive
 from fastpg.training.plotting import plot_trials
 
 if TYPE_CHECKING:
@@ -169,10 +169,7 @@ class Tuner:
     def _resume(self, path: PathLike) -> None:
         with explaining_failure(path):
             tree = read_archive(path, MAX_BYTES)
-            if tree.get("format") != FORMAT:
-                raise ValueError("it is not a Tuner's file")
-            if tree["version"] > VERSION:
-                raise ValueError(f"its format, {tree['version']}, needs a newer fastpg")
+            require_format(tree, FORMAT, VERSION, "a Tuner's file")
             self._campaign.restore(tree["campaign"])
             search = self._search
             saved = Parameters(search.start, search.low, search.high, tuple(tree["names"]))

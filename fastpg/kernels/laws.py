@@ -70,8 +70,8 @@ def law_passes(law: Callable[..., object], shape: LawShape) -> dict[str, Callabl
         if attempt(call, (observation, params, memory, out)):
             carray(out, numbers).fill(np.nan)
         # After a failure the memory stays as it was, so that the failure can be repeated.
-        for index in range(remembered if has_memory else 0):
-            if np.isfinite(carray(out, numbers).sum()):
+        if has_memory and np.isfinite(carray(out, numbers).sum()):
+            for index in range(remembered):
                 model.memories[sample * remembered + index] = memory[index]
 
     @jit

@@ -44,6 +44,14 @@ def _members_of(tree: State) -> dict[str, Any]:
     return members
 
 
+def require_format(tree: State, name: str, newest: int, described: str) -> None:
+    """Raise unless the tree is of this format, in a version that this release knows."""
+    if tree.get("format") != name:
+        raise ValueError(f"it is not {described}")
+    if tree["version"] > newest:
+        raise ValueError(f"its format, {tree['version']}, needs a newer fastpg")
+
+
 def read_archive(path: PathLike, max_bytes: int) -> State:
     import zipfile  # slow to import, and few runs load
 

@@ -11,7 +11,7 @@ from fastpg.policies.standard import STANDARD_POLICIES
 from fastpg.runtime.files import PathLike
 from fastpg.runtime.state import State
 from fastpg.training.algorithm import POLICY_SHAPE, Algorithm
-from fastpg.training.archive import read_archive, write_archive
+from fastpg.training.archive import read_archive, require_format, write_archive
 from fastpg.training.migrations import MIGRATIONS
 from fastpg.training.schedules import Linear
 
@@ -52,10 +52,7 @@ def write_checkpoint(agent: Algorithm, path: PathLike) -> None:
 def read_checkpoint(path: PathLike, max_bytes: int) -> State:
     """The file's tree, in today's format."""
     tree = read_archive(path, max_bytes)
-    if tree.get("format") != FORMAT:
-        raise ValueError("it is not a fastpg checkpoint")
-    if tree["version"] > VERSION:
-        raise ValueError(f"its format, {tree['version']}, needs a newer fastpg")
+    require_format(tree, FORMAT, VERSION, "a fastpg checkpoint")
     for version in range(tree["version"], VERSION):
         MIGRATIONS[version](tree)
     return tree
