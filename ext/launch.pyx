@@ -41,8 +41,8 @@ cdef extern from "clock.h" nogil:
     int64_t coarse_milliseconds()
 
 cdef enum:
-    MAX_WORDS = 192
-    MAX_SIGNATURE = 768
+    MAX_WORDS = 320
+    MAX_SIGNATURE = 1280
     MAX_WORKERS = 1024
     SIGNAL_CHECK_MILLISECONDS = 50
     SPINS_BEFORE_SLEEP = 4_000_000  # about 1 ms, which spans the Python between two updates

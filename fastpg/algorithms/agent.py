@@ -1,10 +1,11 @@
 """What users do with any algorithm: learn, tell, evaluate and save."""
 
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from fastpg.data.batch import Batch
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
 from fastpg.policies.base import Policy
@@ -103,21 +104,8 @@ class Agent(Algorithm):
         action_masks : array_like, optional
             Shape (steps, choices): the masks that were passed to `sample`.
         """
-        loop = Loop(self)
-        if np.ndim(terminated) or terminated not in (0, 1):
-            raise ValueError(f"terminated must be one flag for the episode, not {terminated!r}")
-        if self.bootstraps and not terminated and final_observation is None:
-            raise ValueError("an episode that did not terminate needs its final_observation")
-        episode = logged_episode(
-            self.policy,
-            observations,
-            actions,
-            rewards,
-            terminated=terminated,
-            final_observation=final_observation,
-            action_masks=action_masks,
-        )
-        loop.absorb(episode)
+        ending = {"final_observation": final_observation, "action_masks": action_masks}
+        Loop(self).absorb(self._told(observations, actions, rewards, terminated, **ending))
 
     def evaluate(
         self,
@@ -168,3 +156,13 @@ class Agent(Algorithm):
     def close(self) -> None:
         """Release the environments that the agent made. Learning again makes new ones."""
         self.collector.close()
+
+    def _told(
+        self, observations: Any, actions: Any, rewards: ArrayLike, terminated: bool, **others: Any
+    ) -> Batch:
+        if np.ndim(terminated) or terminated not in (0, 1):
+            raise ValueError(f"terminated must be one flag for the episode, not {terminated!r}")
+        if self.bootstraps and not terminated and others.get("final_observation") is None:
+            raise ValueError("an episode that did not terminate needs its final_observation")
+        steps = observations, actions, rewards
+        return logged_episode(self.policy, *steps, terminated=terminated, **others)

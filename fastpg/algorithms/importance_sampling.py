@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,18 +10,24 @@ import numpy as np
 from fastpg.algorithms import shared_options
 from fastpg.algorithms.agent import Agent
 from fastpg.data.batch import Batch
-from fastpg.learning.gradients import parameter_units
+from fastpg.learning.replay.learner import ReplayLearner, ReplaySettings
+from fastpg.learning.reuse.climb import ClimbSettings, climb
 from fastpg.learning.reuse.episodes import EpisodeStore
-from fastpg.learning.reuse.proposals import SearchSettings, critics_proposal, papers_proposal
+from fastpg.learning.reuse.proposals import (
+    Proposal,
+    SearchSettings,
+    critics_proposal,
+    papers_proposal,
+)
 from fastpg.learning.reuse.trials import STARTING_TRIALS, Trials
 from fastpg.learning.reuse.value import ImportanceSampledValue
-from fastpg.learning.trust_region import line_search
 from fastpg.learning.tuning.controller import ControllerTuning
 from fastpg.learning.tuning.search import MOST_PARAMETERS, Gain
 from fastpg.policies.base import Policy
 from fastpg.policies.law import FunctionPolicy
 from fastpg.runtime.checks import fraction, non_negative, positive, whole_number
 from fastpg.runtime.files import PathLike
+from fastpg.sampling.logged import foreign_episodes
 from fastpg.training.algorithm import Quota, Report
 from fastpg.training.options import Option, Real, one_of, optional
 from fastpg.training.plotting import plot_trials
@@ -29,18 +35,26 @@ from fastpg.training.plotting import plot_trials
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_REPLAY_LAM = 0.9
+_USED_BY = {  # the options that only some estimators have
+    ("model", "effort", "capacity"): ("replay",),
+    ("baseline", "normalized"): ("reinforce", "gpomdp"),
+    (*ClimbSettings._fields, "trace_decay"): ("critic", "reinforce", "gpomdp"),
+}
+
 
 class ImportanceSamplingPG(Agent, name="importance-sampling"):
     """For expensive trials: updates after every episode, reuses past ones, and has no step size.
 
-    It climbs an importance-sampled estimate of the return by line search. `estimator` chooses it:
+    `estimator` chooses how. By default it is "replay" for a network policy, and else "critic".
 
-    - "critic": the weighted TD errors of a least-squares critic.
-    - "reinforce": the paper's, with whole-trajectory weights against the mixture of past policies.
+    - "replay": network critics learn from all past steps and from a learnt model, by Retrace.
+    - "critic": a line search on the weighted TD errors of a least-squares critic.
+    - "reinforce": the paper's line search, with whole-trajectory weights against past policies.
     - "gpomdp": the same, with per-decision weights.
 
-    A law of yours, or a trained policy of up to 64 parameters, is also tuned by trials of other
-    parameters, and changes only once they show a gain. See `Agent` for the other methods.
+    A law of yours, or a trained linear policy of up to 64 parameters, is also tuned by trials of
+    other parameters, and changes only once they show a gain. See `Agent` for the other methods.
 
     Attributes
     ----------
@@ -55,9 +69,14 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
     True
     """
 
-    estimator: Option[str] = Option(
-        "critic", "Or reinforce, or gpomdp.", one_of(("critic", "reinforce", "gpomdp"))
+    estimator: Option[str | None] = Option(
+        None,
+        "replay, critic, reinforce or gpomdp; by default the policy decides.",
+        optional(one_of(("replay", "critic", "reinforce", "gpomdp"))),
     )
+    model: Option[bool] = Option(True, "Whether replay learns a model of the dynamics.")
+    effort: Real[float] = Real(1.0, "Multiplies the computing that replay does.", positive)
+    capacity: Option[int] = Option(100_000, "Steps that replay keeps.")
     direction: Option[str] = Option("natural", "Or gradient.", one_of(("natural", "gradient")))
     baseline: Option[str | None] = Option(
         None, "min-variance, for the paper's estimators.", optional(one_of(("min-variance",)))
@@ -86,11 +105,21 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
     iterations: Option[int] = Option(1, "Line searches in an update.")
 
     saved = ("stepped_to",)
+    default_activation = "relu"  # which forms sharp switches sooner
 
     def set_up(self) -> None:
-        if self.estimator == "critic":
-            if self.baseline or not self.normalized:
-                raise ValueError("baseline and normalized are for 'reinforce' and 'gpomdp'")
+        self._refuse_unused_options()
+        self.trials = Trials(self.policy.params, averages=self._method != "replay")
+        self.tuning = ControllerTuning(self.policy, self.key)
+        self.stepped_to = np.zeros(0)  # where steps alone last took the policy
+        self.replay: ReplayLearner | None = None
+        self.store: EpisodeStore | None = None
+        self.propose: Callable[[SearchSettings], Proposal] | None = None
+        if self._method == "replay":
+            if not self.policy.model.hidden:
+                raise ValueError("replay needs a network policy: give hidden=(64, 64)")
+            self.replay = ReplayLearner(self.policy, self.key)
+        elif self._method == "critic":
             self.store = EpisodeStore(self.policy, decay=self.trace_decay, mixture=False)
             self.propose = functools.partial(
                 critics_proposal, self.store, gamma=self.gamma, lam=self.lam
@@ -104,17 +133,50 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
             )
             self.store = value.store
             self.propose = functools.partial(papers_proposal, value, baseline=self.baseline)
-        self.trials = Trials(self.policy.params)
-        self.tuning = ControllerTuning(self.policy, self.key)
-        self.stepped_to = np.zeros(0)  # where steps alone last took the policy
+
+    def option_changed(self, name: str, old: Any) -> None:
+        super().option_changed(name, old)
+        self._refuse_unused_options()
+
+    @property
+    def has_experience(self) -> bool:
+        return bool(self.steps or (self.replay and self.replay.memory))
 
     @property
     def best_policy(self) -> Policy:
         """A copy of the policy that the trials vouch for. When tuning, that is `policy` itself."""
         best = self.policy.copy()
-        if self.trials and not self.tuning.is_active:
+        # Replay leaves an untrained start behind before there are enough trials to say so.
+        is_outgrown = self.replay and best.model.is_constant(self.trials.best_params)
+        if self.trials and not self.tuning.is_active and not is_outgrown:
             best.params = best.within_bounds(self.trials.best_params)
         return best
+
+    def preload(self, episodes: Batch | Iterable[Mapping[str, Any]]) -> None:
+        """Learn from episodes that any controller ran earlier. They do not count as trials.
+
+        Parameters
+        ----------
+        episodes : Batch, or iterable of dict
+            Whole episodes from `rollout`, or for each one the arguments of `tell` by name. Add its
+            actions' `log_probs` if the controller was random and you know them.
+
+        Examples
+        --------
+        >>> log = fastpg.rollout("Pendulum-v1", fastpg.GaussianPolicy("Pendulum-v1"), episodes=2)
+        >>> agent = fastpg.ImportanceSamplingPG("Pendulum-v1", hidden=(32, 32), effort=0.1)
+        >>> agent.preload(log)
+        >>> agent.policy.is_untrained, agent.episodes
+        (False, 0)
+        """
+        if self.replay is None:
+            raise ValueError("only replay learns from other controllers: give hidden=(64, 64)")
+        batch, before = foreign_episodes(episodes, self._told), self.state()
+        try:
+            self.replay.learn(batch, self._replay_settings())
+        except BaseException:
+            self.restore(before)
+            raise
 
     def gain(self, confidence: float = 0.95) -> Gain:
         """How much more `policy` earns in an episode than the controller that it was tuned from.
@@ -154,15 +216,20 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
 
     def forget_experience(self) -> None:
         super().forget_experience()
-        self.store.restore({"batch": None})
+        if self.replay:
+            self.replay = ReplayLearner(self.policy, self.key)
+        if self.store is not None:
+            self.store.restore({"batch": None})
         self.trials.start_again(self.policy.params)
         if self.tuning.is_active:
             self.tuning.begin()
 
     def quota(self) -> Quota:
         # The user's own policy is measured before it is changed, so that it can be compared.
-        is_measured = self.trials or self.policy.is_untrained or self.tuning.is_active
-        return Quota(episodes=max(self.episodes_per_update, 1 if is_measured else STARTING_TRIALS))
+        is_known = self.trials or (self.replay and self.replay.memory)
+        is_measured = is_known or self.policy.is_untrained or self.tuning.is_active
+        episodes = max(self.episodes_per_update, 1 if is_measured else STARTING_TRIALS)
+        return Quota(episodes=episodes, noise_hold=self.replay.noise_hold if self.replay else 1)
 
     def run_episodes(self, count: int, absorb: Callable[[Batch], None]) -> None:
         if not self._tunes():
@@ -199,7 +266,7 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
                 self.episodes += repeats
 
     def observe(self, batch: Batch) -> None:
-        """That is left to `_climb`, which does not see every batch."""
+        """That is left to the learners, which go by the episodes that they keep."""
 
     def update(self, batch: Batch) -> Report:
         tuning, count = self.tuning, len(batch.episode_lengths)
@@ -211,6 +278,8 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
         for trial in zip(batch.episode_returns, batch.episode_lengths, ran, strict=True):
             self.trials.add(*trial)
         report: dict[str, float] = {}
+        if self.replay:
+            return self.replay.learn(batch, self._replay_settings())
         if tuning.is_active:
             tuning.learn(batch, functools.partial(self._climb, report=report))
         else:
@@ -220,29 +289,30 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
 
     def _climb(self, batch: Batch, report: dict[str, float]) -> float:
         """Learn from the steps that the policy took. Returns how clear the gradient was."""
-        policy, store = self.policy, self.store
-        # Only the kept episodes count: the first ones may have strayed orders of magnitude.
-        kept = [store.batch.observations] if store else []
-        policy.observe(np.concatenate([*kept, batch.observations]), forget=True)
-        start = policy.params
-        store.add(batch, start)
-        store.keep_window(self.window, self.window_steps)
-
-        units = parameter_units(policy, store.taken.observations)
-        search = SearchSettings(units, self.direction == "natural", self.max_kl, self.penalty)
-        for _ in range(self.iterations):
-            step, fractions, judge, clarity = self.propose(search)
-            here = judge(policy.params)
-            enough_ess = self.min_ess * here.guard, math.inf
-            share, (_, ess) = line_search(
-                policy, step, fractions, judge, start=here, allowed=enough_ess, to_peak=True
-            )
-        kl = float(policy.compare(store.taken, start)[1].mean())
-        report |= {"ess": ess, "kl": kl, "step_size": share}
+        assert self.store is not None
+        assert self.propose is not None
+        settings = ClimbSettings._make(getattr(self, name) for name in ClimbSettings._fields)
+        measured, clarity = climb(self.store, self.propose, batch, settings)
+        report |= measured
         return clarity
 
+    def _replay_settings(self) -> ReplaySettings:
+        lam = _REPLAY_LAM if self.lam is None else self.lam
+        return ReplaySettings(self.gamma, lam, self.effort, self.capacity, self.model)
+
+    def _refuse_unused_options(self) -> None:
+        for names, methods in _USED_BY.items():
+            changed = [name for name in names if self.given[name] != self.options[name].default]
+            if changed and self._method not in methods:
+                wanted = " or ".join(map(repr, methods))
+                raise ValueError(f"{changed[0]} is for estimator={wanted}, not {self._method!r}")
+
+    @property
+    def _method(self) -> str:
+        return self.estimator or ("replay" if self.policy.model.hidden else "critic")
+
     def _could_tune(self) -> bool:
-        return self.estimator == "critic" and self.policy.model.size <= MOST_PARAMETERS
+        return self._method == "critic" and self.policy.model.size <= MOST_PARAMETERS
 
     def _tunes(self) -> bool:
         """A policy that this agent began from nothing has no start to protect."""

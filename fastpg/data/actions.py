@@ -118,12 +118,12 @@ class ActionFormat(abc.ABC):
                 actions[:, column] = self.low[column] + allowed.argmax(axis=1)
         return np.asarray(actions)
 
-    def has_dead_end(self, mask_rows: Array) -> bool:
-        """Whether some row allows no action at all."""
+    def dead_ends(self, mask_rows: Array) -> Array:
+        """Whether each row allows no action at all."""
         if not mask_rows.size:
-            return False
+            return np.zeros(len(mask_rows), np.bool_)
         firsts = (np.cumsum(self.choices) - self.choices)[self.choices > 0]
-        return not np.logical_or.reduceat(mask_rows, firsts, axis=1).all()
+        return np.asarray(~np.logical_or.reduceat(mask_rows, firsts, axis=1).all(axis=1))
 
     def _contents(self) -> object:
         return self.shape, self.dtype, self.low.tolist(), self.high.tolist()

@@ -122,6 +122,7 @@ class Batch:
 
 
 PER_STEP = ("observations", "actions", "log_probs", "rewards", "terminated", "truncated")
+_PER_EPISODE = ("lengths", "returns", "final_observations")
 
 
 def episodes_state(batch: Batch) -> State:
@@ -179,9 +180,20 @@ def split_episodes(batch: Batch) -> list[Batch]:
 def some_episodes(batch: Batch, first: int, stop: int) -> Batch:
     """A range of a batch's whole episodes."""
     steps = slice(*(int(batch.episode_lengths[:end].sum()) for end in (first, stop)))
-    ranges = dict.fromkeys(("lengths", "returns", "final_observations"), slice(first, stop))
+    ranges = dict.fromkeys(_PER_EPISODE, slice(first, stop))
     arrays = episodes_state(batch).items()
     return episodes_from_state({k: v if v is None else v[ranges.get(k, steps)] for k, v in arrays})
+
+
+def chosen_steps(batch: Batch, kept: Array) -> Batch:
+    """The last `kept[i]` steps of each whole episode. An episode with none is left out."""
+    lengths = batch.episode_lengths
+    steps = batch.times >= np.repeat(lengths - kept, lengths)
+    episodes = dict.fromkeys(_PER_EPISODE, kept > 0)
+    arrays = (episodes_state(batch) | {"lengths": kept}).items()
+    return episodes_from_state(
+        {k: v if v is None else v[episodes.get(k, steps)] for k, v in arrays}
+    )
 
 
 def join_episodes(batches: Sequence[Batch]) -> Batch:

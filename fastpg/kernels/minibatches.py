@@ -11,6 +11,7 @@ from fastpg.compiler.simd.lanes import (
     LANES,
     Lanes,
     broadcast,
+    clip,
     first_lanes,
     lane_sum,
     load,
@@ -93,8 +94,8 @@ def train(actor_slope: Formula, critic_slope: Formula) -> Callable[..., int]:
         return lane_sum(kl)
 
     def run(task: Task, trainees: tuple[Trainee, ...], behavior: Behavior | None) -> int:
-        """Each task trains one of the one or two `trainees`. An actor is first, with `behavior`."""
-        trainee = trainees[-1] if task.number else trainees[0]
+        """Each task trains one of the `trainees`. An actor is first, with `behavior`."""
+        trainee = trainees[clip(task.number, 0, len(trainees) - 1)]  # so that it cannot raise
         is_actor = behavior is not None and task.number == 0
         model, rows, batch_size = trainee.model, trainee.rows, trainee.batch_size
         work, targets = workspace(trainee.scratch, task), stack_array(BLOCK, np.float32)
@@ -116,16 +117,21 @@ def train(actor_slope: Formula, critic_slope: Formula) -> Callable[..., int]:
                     picks, count = trainee.order + (start + offset), minimum(BLOCK, size - offset)
                     picked = trainee.picked_observations
                     for index in range(count):
-                        targets[index] = (trainee.targets[picks[index]] - mean) * scale
                         source = trainee.observations + picks[index] * model.inputs
                         copy_short(picked + index * model.inputs, source, model.inputs)
                     if not is_actor:
                         forward(model, work, picked, count, True)
-                        for column in range(0, count, LANES):
-                            value, target = load(work.outputs + column), load(targets + column)
-                            pull = critics_pull(value, target, trainee.loss_settings)
-                            store(work.delta + column, pull)
+                        for output in range(model.outputs):
+                            for index in range(count):
+                                targets[index] = trainee.targets[output * rows + picks[index]]
+                            for column in range(0, count, LANES):
+                                at, target = output * BLOCK + column, load(targets + column)
+                                value = load(work.outputs + at)
+                                pull = critics_pull(value, target, trainee.loss_settings)
+                                store(work.delta + at, pull)
                     elif behavior is not None:
+                        for index in range(count):
+                            targets[index] = (trainee.targets[picks[index]] - mean) * scale
                         kl += actors_block(trainee, behavior, work, picks, count, targets)
                     backward(model, work, count, trainee.gradient)
 

@@ -8,7 +8,7 @@ import functools
 import operator
 
 from fastpg.compiler.simd.decorators import inline, jit, spliced
-from fastpg.compiler.simd.elementary import tanh
+from fastpg.compiler.simd.elementary import sqrt, tanh
 from fastpg.compiler.simd.lanes import (
     LANES,
     Lanes,
@@ -24,7 +24,7 @@ from fastpg.compiler.simd.lanes import (
 from fastpg.compiler.simd.values import Pointer
 from fastpg.kernels.matrix import Product, Rows, Strided, multiply, transpose
 from fastpg.kernels.workspace import padded
-from fastpg.records import BLOCK, TANH, Network, Workspace
+from fastpg.records import BLOCK, SMOOTH, TANH, Network, Workspace
 
 # With no more samples than this, lanes are better spent on units than on samples.
 FEW_SAMPLES = 8
@@ -42,6 +42,9 @@ def _through_activation(
             rate, level = load(rates + at), load(activated + at)
             if activation == TANH:
                 store(rates + at, rate * multiply_add(-level, level, 1))
+            elif activation == SMOOTH:
+                square = (level + 0.5) * (level + 0.5)
+                store(rates + at, rate * square / (square + 0.25))
             else:
                 store(rates + at, where(level > 0, rate, 0))
 
@@ -63,6 +66,9 @@ def _activate(activation: int, first: Pointer[float], stride: int, rows: int, co
             units = first + (row * stride + column)
             if activation == TANH:
                 store(units, tanh(load(units)))
+            elif activation == SMOOTH:  # a ReLU with a rounded corner, which can form products
+                level = load(units)
+                store(units, 0.5 * (level + sqrt(multiply_add(level, level, 1)) - 1))
             else:
                 store(units, maximum(load(units), 0))
 

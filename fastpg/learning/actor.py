@@ -9,11 +9,11 @@ import numpy as np
 from fastpg.data.batch import Batch
 from fastpg.learning.gradients import parameter_units
 from fastpg.learning.losses import Loss
-from fastpg.learning.minibatches import Lesson, Minibatches, make_trainee, train
+from fastpg.learning.minibatches import Lesson, Minibatches, make_behavior, make_trainee, train
 from fastpg.learning.moves import allowed_params, require_not_diverged
 from fastpg.learning.optimizers import Adam
 from fastpg.policies.base import Policy
-from fastpg.records import BLOCK, Behavior, Decisions
+from fastpg.records import Decisions
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import Stateful
 
@@ -80,15 +80,7 @@ class MinibatchActor(Stateful):
             advantages,
             loss_settings,
         )
-        behavior = Behavior(
-            head=policy.head(trainee.model.params),
-            taken=taken,
-            log_probs=np.ascontiguousarray(batch.log_probs, np.float32),
-            entropy_weight=entropy_weight,
-            kl_limit=kl_limit,
-            picked_masks=np.empty((BLOCK, taken.mask_size), np.bool_),
-            picked_actions=np.empty((BLOCK, policy.action_format.size), taken.actions.dtype),
-        )
+        behavior = make_behavior(policy, trainee, taken, batch.log_probs, entropy_weight, kl_limit)
         train(Lesson(trainee, self.loss, policy.model.sample_seconds, behavior), *beside)
 
         step = policy.standardizer.raw_params(trainee.model.params - start)

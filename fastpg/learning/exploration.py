@@ -41,20 +41,20 @@ class RewardSearch(Stateful):
         """Begin or end the search, by a batch that was collected after this many steps."""
         if not may_begin and steps >= self.ends_at:
             return
-        if not self._gives_a_lead(batch):
+        if not gives_a_lead(self._actions, batch):
             self.ends_at = _SEARCH_STEPS
         elif not may_begin:
             self.ends_at = steps
 
-    def _gives_a_lead(self, batch: Batch) -> bool:
-        """Whether an episode terminated, or the rewards are more than a charge for the actions."""
-        rewards = batch.rewards.reshape(-1, 1) - batch.rewards.flat[0]
-        if batch.terminated.any() or not rewards.any():
-            return bool(batch.terminated.any())
-        low, high = self._actions.low, self._actions.high
-        actions = np.clip(batch.actions.reshape(len(batch), -1), low, high).astype(np.float64)
-        charges = np.hstack([actions, np.abs(actions), np.square(actions - actions.mean(axis=0))])
-        charges, rewards = charges - charges.mean(axis=0), rewards - rewards.mean()
-        moments = cross_products(charges, rewards)
-        fit = solve_with_ridge(cross_products(charges, charges), moments, 1e-9)
-        return bool((fit * moments).sum() < (1 - _UNEXPLAINED) * np.square(rewards).sum())
+
+def gives_a_lead(actions: ActionFormat, batch: Batch) -> bool:
+    """Whether an episode terminated, or the rewards are more than a charge for the actions."""
+    rewards = batch.rewards.reshape(-1, 1) - batch.rewards.flat[0]
+    if batch.terminated.any() or not rewards.any():
+        return bool(batch.terminated.any())
+    taken = batch.actions.reshape(len(batch), -1).clip(actions.low, actions.high).astype(np.float64)
+    charges = np.hstack([taken, np.abs(taken), np.square(taken - taken.mean(axis=0))])
+    charges, rewards = charges - charges.mean(axis=0), rewards - rewards.mean()
+    moments = cross_products(charges, rewards)
+    fit = solve_with_ridge(cross_products(charges, charges), moments, 1e-9)
+    return bool((fit * moments).sum() < (1 - _UNEXPLAINED) * np.square(rewards).sum())

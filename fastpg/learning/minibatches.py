@@ -1,4 +1,4 @@
-"""Training networks by minibatch Adam in compiled code. An actor and a critic take a core each."""
+"""Training networks by minibatch Adam in compiled code. Each network takes a core."""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ from fastpg.compiler.cache import kernel
 from fastpg.learning.losses import Loss
 from fastpg.learning.moves import require_not_diverged
 from fastpg.learning.optimizers import Adam
+from fastpg.policies.base import Policy
 from fastpg.policies.network import Layers
-from fastpg.records import BLOCK, Behavior, Trainee
+from fastpg.records import BLOCK, Behavior, Decisions, Trainee
 from fastpg.runtime._arrays import aligned_empty
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.threads import threads_for
@@ -57,7 +58,7 @@ def make_trainee(
         size=params.size,
         observations=observations,
         targets=np.ascontiguousarray(targets, np.float32),
-        rows=targets.size,
+        rows=len(observations),
         loss_settings=np.array(loss_settings, np.float32),
         epochs=minibatches.epochs,
         batch_size=minibatches.batch_size,
@@ -67,18 +68,40 @@ def make_trainee(
         moments=adam.moments(units),
         scratch=model.scratch(workers=0),
         gradient=aligned_empty(params.shape, _FLOAT32),
-        order=np.empty(targets.size, np.int64),
+        order=np.empty(len(observations), np.int64),
         picked_observations=np.empty((BLOCK, model.inputs), np.float32),
     )
 
 
+def make_behavior(
+    policy: Policy,
+    trainee: Trainee,
+    taken: Decisions,
+    log_probs: Array,
+    entropy_weight: float = 0.0,
+    kl_limit: float = math.inf,
+) -> Behavior:
+    """What makes the policy's `trainee` an actor."""
+    return Behavior(
+        head=policy.head(trainee.model.params),
+        taken=taken,
+        log_probs=np.ascontiguousarray(log_probs, np.float32),
+        entropy_weight=entropy_weight,
+        kl_limit=kl_limit,
+        picked_masks=np.empty((BLOCK, taken.mask_size), np.bool_),
+        picked_actions=np.empty((BLOCK, policy.action_format.size), taken.actions.dtype),
+    )
+
+
 def train(*lessons: Lesson) -> None:
-    """Run an actor's lesson, a critic's, or both side by side, in that order."""
+    """Run lessons side by side. Only the first may be an actor's; the others share one loss."""
     first, last = lessons[0], lessons[-1]
     trainees = tuple([lesson.trainee for lesson in lessons])
-    passes = _FORWARD_PASSES_PER_STEP * first.trainee.epochs * first.trainee.rows
-    threads = threads_for(passes * (first.sample_seconds + last.sample_seconds))
+    seconds = sum(
+        [each.trainee.epochs * each.trainee.rows * each.sample_seconds for each in lessons]
+    )
     run = kernel("minibatches.train", first.loss.slope, last.loss.slope)
-    run(len(lessons), threads, trainees, first.behavior)
-    if last.behavior is None:
-        require_not_diverged(last.trainee.model.params, "critic")
+    run(len(lessons), threads_for(_FORWARD_PASSES_PER_STEP * seconds), trainees, first.behavior)
+    for lesson in lessons:
+        if lesson.behavior is None:
+            require_not_diverged(lesson.trainee.model.params, "critic")

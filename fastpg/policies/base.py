@@ -387,6 +387,24 @@ class Policy(Stateful):
         """The likeliest actions as rows, before they are clipped."""
         return self._choose(observations, action_mask, True)[1]
 
+    def choose(
+        self, rows: Array, masks: Array, *, greedy: bool = False
+    ) -> tuple[Array, Array, Array]:
+        """Clipped actions, actions and log-probabilities, for checked rows and masks."""
+        count = len(rows)
+        shape, dtype = (count, self.action_format.size), self.action_format.dtype
+        clipped, actions = np.empty(shape, dtype), np.empty(shape, dtype)
+        decisions = Decisions(rows, masks, masks.shape[1], clipped)
+        log_probs = np.empty(count, np.float32)
+        tasks, threads = self.model.split(count)
+        arguments = (decisions, count, self.key, self.draws, bool(greedy), actions, log_probs)
+        scratch, memories = self.model.scratch(threads), self._memories(count)
+        records = self.records(None, np.float32, memories)
+        if kernel("batches.sample")(tasks, threads, *records, scratch, *arguments):
+            self.explain_failure(decisions, memories)
+        self.draws += 0 if greedy else count
+        return clipped, actions, log_probs
+
     def log_probs_of(self, decisions: Decisions, params: Array) -> Array:
         """One log-probability per row of `decisions`, in their precision, under `params`."""
         rows, dtype = len(decisions.observations), decisions.observations.dtype
@@ -425,7 +443,7 @@ class Policy(Stateful):
         """Raise the reason why a distribution was not finite."""
         require_finite("observations", decisions.observations)
         require_finite("policy.params", self.params)
-        if self.action_format.has_dead_end(decisions.masks):
+        if self.action_format.dead_ends(decisions.masks).any():
             raise ValueError("the action mask allows no valid action")
         raise Overflow(
             "the policy's output is not finite: its parameters reach "
@@ -448,19 +466,8 @@ class Policy(Stateful):
         self, observations: Any, mask: Any, greedy: bool
     ) -> tuple[Array, Array, Array, Shape]:
         rows, leading = self.observation_format.rows(observations)
-        masks, count = self.action_format.mask_rows(mask, leading), len(rows)
-        shape, dtype = (count, self.action_format.size), self.action_format.dtype
-        clipped, actions = np.empty(shape, dtype), np.empty(shape, dtype)
-        decisions = Decisions(rows, masks, masks.shape[1], clipped)
-        log_probs = np.empty(count, np.float32)
-        tasks, threads = self.model.split(count)
-        arguments = (decisions, count, self.key, self.draws, bool(greedy), actions, log_probs)
-        scratch, memories = self.model.scratch(threads), self._memories(count)
-        records = self.records(None, np.float32, memories)
-        if kernel("batches.sample")(tasks, threads, *records, scratch, *arguments):
-            self.explain_failure(decisions, memories)
-        self.draws += 0 if greedy else count
-        return clipped, actions, log_probs, leading
+        masks = self.action_format.mask_rows(mask, leading)
+        return *self.choose(rows, masks, greedy=greedy), leading
 
 
 def _misfit(simulator: Simulator, what: str, ours: object, theirs: object) -> ValueError:

@@ -7,19 +7,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 from numpy.typing import DTypeLike
 
 from fastpg.compiler.cache import kernel
 from fastpg.data.observations import ObservationFormat
 from fastpg.policies.standardizer import Standardizer
-from fastpg.records import BLOCK, RELU, TANH, Network, Scratch, Workspace
+from fastpg.records import BLOCK, RELU, SMOOTH, TANH, Network, Scratch, Workspace
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.checks import choice, require_memory, widths
+from fastpg.runtime.checks import require_memory, widths
 from fastpg.runtime.state import Stateful
 from fastpg.runtime.threads import threads_for
 
 NO_MEMORIES = np.zeros((0, 0))
-ACTIVATIONS = {"tanh": TANH, "relu": RELU}
+ACTIVATIONS = {"tanh": TANH, "relu": RELU}  # which a policy may have, and every export serves
+_ALL_ACTIVATIONS = ACTIVATIONS | {"smooth": SMOOTH}
 _SECONDS_PER_TASK = 0.02  # short enough for Ctrl-C, which is noticed between tasks
 
 
@@ -49,7 +51,7 @@ class Layers(Stateful):
         self, observations: ObservationFormat, hidden: Sequence[int], outputs: int, activation: str
     ) -> None:
         self.hidden = widths("hidden", hidden)
-        self.activation = choice("activation", activation, ACTIVATIONS)
+        self.activation = activation
         self.inputs, self.outputs = observations.size, outputs
         self.table = bool(observations.states)
 
@@ -173,7 +175,7 @@ class Layers(Stateful):
             self.size,
             self.inputs,
             self.outputs,
-            ACTIVATIONS[self.activation],
+            _ALL_ACTIVATIONS[self.activation],
             self.table,
             shift.astype(params.dtype),
             scale.astype(params.dtype),
@@ -211,3 +213,10 @@ class Layers(Stateful):
             tasks, threads, self.record(params), scratch, observation_rows, rows, out
         )
         return out
+
+
+def plain_layers(
+    inputs: int, hidden: Sequence[int], outputs: int, activation: str = "tanh"
+) -> Layers:
+    """A network of this many numbers that are no environment's observations."""
+    return Layers(ObservationFormat(Box(-np.inf, np.inf, (inputs,))), hidden, outputs, activation)

@@ -13,7 +13,8 @@ from fastpg.policies.distributions import registered
 from fastpg.policies.distributions.base import Distribution
 from fastpg.policies.distributions.categorical import Categorical
 from fastpg.policies.distributions.gaussian import Gaussian
-from fastpg.policies.network import Layers
+from fastpg.policies.network import ACTIVATIONS, Layers
+from fastpg.runtime.checks import choice
 from fastpg.runtime.state import State
 
 
@@ -61,6 +62,7 @@ class NetworkPolicy(Policy):
         seed: int | None = None,
     ) -> None:
         super().__init__(as_simulator(env), registered(distributions), seed, learn_std=learn_std)
+        activation = choice("activation", activation, ACTIVATIONS)
         self.model = Layers(self.observation_format, hidden, self.distribution.outputs, activation)
         outputs = self.distribution.initial_outputs()
         self._start_from(self.model.initial_params(self._weights_seed, outputs), std)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fastpg.records.launch import Buffer
 
 BLOCK = 64  # samples that go through a network together
-TANH, RELU = range(2)
+TANH, RELU, SMOOTH = range(3)
 
 
 class Scratch(NamedTuple):

@@ -31,7 +31,7 @@ class Trainee(NamedTuple):
     model: Network
     size: int  # of the parameters, which may go on past the model's own
     observations: Buffer
-    targets: Buffer  # one per observation: a return for a critic, an advantage for an actor
+    targets: Buffer  # [outputs, rows]; for an actor, one row of advantages
     rows: int
     loss_settings: Buffer
     epochs: int

@@ -1,13 +1,18 @@
-"""An episode that someone else ran, as a batch."""
+"""Episodes that someone else ran, as a batch."""
 
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpg.data.batch import Batch, episodes_from_state
+from fastpg.data.batch import Batch, episodes_from_state, join_episodes, split_episodes
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array, finite_array
+
+_NEEDED = ("observations", "actions", "rewards", "terminated")
+_OPTIONAL = ("final_observation", "action_masks", "log_probs")
 
 
 def logged_episode(
@@ -67,3 +72,40 @@ def logged_episode(
             ),
         }
     )
+
+
+def foreign_episodes(
+    episodes: Batch | Iterable[Mapping[str, Any]], checked: Callable[..., Batch]
+) -> Batch:
+    """Other controllers' episodes, each `checked`. Unknown log-probabilities are infinite."""
+    if isinstance(episodes, Batch):
+        if episodes.lengths is None:
+            raise ValueError("whole episodes are needed: collect the batch with episodes=")
+        episodes = map(_by_name, split_episodes(episodes))
+    batches = []
+    for number, episode in enumerate([episodes] if isinstance(episodes, Mapping) else episodes):
+        names = set(episode) if isinstance(episode, Mapping) else set()
+        if not set(_NEEDED) <= names <= {*_NEEDED, *_OPTIONAL}:
+            raise ValueError(
+                f"episode {number} must be a dict with the keys {', '.join(_NEEDED)}, and may have "
+                f"{', '.join(_OPTIONAL)}; it has {sorted(map(str, names)) or type(episode)}"
+            )
+        try:
+            batch = checked(**{name: episode[name] for name in names - {"log_probs"}})
+            log_probs, given = np.full(len(batch), np.inf, np.float32), episode.get("log_probs")
+            if given is not None:
+                log_probs[:] = finite_array("log_probs", given, log_probs.shape)
+        except ValueError as error:
+            raise ValueError(f"episode {number}: {error}") from None
+        batches.append(dataclasses.replace(batch, log_probs=log_probs))
+    if not batches:
+        raise ValueError("there are no episodes to load")
+    return join_episodes(batches)
+
+
+def _by_name(episode: Batch) -> dict[str, Any]:
+    per_step = ("observations", "actions", "rewards", "action_masks", "log_probs")
+    return {name: getattr(episode, name) for name in per_step} | {
+        "terminated": episode.terminated[-1],
+        "final_observation": episode.ended.final_observations[0],
+    }

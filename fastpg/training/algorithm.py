@@ -9,6 +9,7 @@ from concurrent.futures import Executor
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpg.data.batch import Batch
@@ -92,6 +93,7 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
     keeps_shapes = False
     name: ClassVar[str | None] = None  # of a built-in, in checkpoints and on the command line
     default_hidden: ClassVar[tuple[int, ...]] = ()
+    default_activation: ClassVar[str] = "tanh"
     default_envs: ClassVar[int | None] = None
     bootstraps: ClassVar[bool] = True  # whether it needs the state that a truncated episode reached
 
@@ -114,7 +116,8 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
 
         shape = {name: self.given[name] for name in POLICY_SHAPE if self.given[name] is not None}
         if policy is None:
-            shape.setdefault("hidden", self.default_hidden)
+            if np.size(shape.setdefault("hidden", self.default_hidden)):
+                shape.setdefault("activation", self.default_activation)
             self.given["policy"] = default_policy(self.simulator, seed=policy_seed, **shape)
         elif shape:
             raise ValueError(f"{' and '.join(shape)} would shape a new policy, but one was given")
@@ -133,6 +136,11 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
         if is_closed and not inspect.ismethod(getattr(self, name, None)):
             raise AttributeError(self.unknown_option(name))
         object.__setattr__(self, name, value)
+
+    @property
+    def has_experience(self) -> bool:
+        """Whether its parts hold anything that a change of option must carry over."""
+        return self.steps > 0
 
     def set_up(self) -> None:
         """Make the parts that learn, such as a critic and an optimiser, as attributes.
@@ -192,7 +200,7 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
             self._make_collector()
         if name == "policy":
             self.collector.require_fit(self.policy)
-            if self.steps and self.policy.recipe() != old.recipe():
+            if self.has_experience and self.policy.recipe() != old.recipe():
                 raise ValueError("what the agent has learnt does not suit that policy's shape")
             self.waiting = []  # the old policy ran those
         if name in ("env", "policy") or name in self._options_behind_parts:
@@ -228,7 +236,7 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
         learnt = self.state()
         self._make_parts()
         try:
-            if self.steps:
+            if self.has_experience:
                 self.restore(learnt)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"what the agent has learnt does not suit {cause}") from error

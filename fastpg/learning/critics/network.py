@@ -7,18 +7,16 @@ import numpy as np
 from fastpg.data.batch import Batch
 from fastpg.data.moments import RunningMoments
 from fastpg.learning.critics.base import Critic
-from fastpg.learning.losses import SQUARED_ERROR
-from fastpg.learning.minibatches import Lesson, Minibatches, make_trainee, train
-from fastpg.learning.optimizers import Adam
+from fastpg.learning.minibatches import Lesson, Minibatches, train
+from fastpg.learning.regressor import Regressor
 from fastpg.policies.base import Policy
 from fastpg.policies.network import Layers
 from fastpg.runtime.arrays import Array
 
 DEFAULT_HIDDEN = (64, 64)
-_GAIN = 2**0.5  # values bend more sharply than a policy needs to
 
 
-class NetworkCritic(Critic):
+class NetworkCritic(Critic, Regressor):
     """A network that is trained by minibatch Adam on the squared error.
 
     Parameters
@@ -36,7 +34,7 @@ class NetworkCritic(Critic):
         For the initial weights and the order of the minibatches.
     """
 
-    saved = ("layers", "params", "adam", "returns", "offset", "scale", "key")
+    saved = ("returns",)
     keeps_shapes = True
     reads_time = False
 
@@ -50,11 +48,10 @@ class NetworkCritic(Critic):
         seed: int = 0,
     ) -> None:
         hidden = (policy.model.hidden or DEFAULT_HIDDEN) if hidden is None else hidden
-        self.layers = Layers(policy.observation_format, hidden, 1, policy.model.activation)
-        self.params = self.layers.initial_params(seed, gain=_GAIN).astype(np.float32)  # standard
-        self._units = np.ones_like(self.params)
-        self.adam, self.key = Adam(self.layers.size), seed
-        self.returns, self.offset, self.scale = RunningMoments(1), 0.0, 1.0
+        super().__init__(
+            Layers(policy.observation_format, hidden, 1, policy.model.activation), seed
+        )
+        self.returns = RunningMoments(1)
         self._normalize, self._learning_rate = normalize, learning_rate
 
     def observe(self, observations: Array) -> None:
@@ -64,11 +61,7 @@ class NetworkCritic(Critic):
         self.params = coordinates.standard_params(raw, np.float32)
 
     def predict(self, observations: Array, times: Array) -> Array:
-        outputs = self.layers.evaluate(self.params, self._rows(observations))[:, 0]
-        values = outputs.astype(np.float64)
-        values *= self.scale
-        values += self.offset
-        return values
+        return self.predictions(self._rows(observations))[:, 0]
 
     def fit(self, batch: Batch, targets: Array) -> None:
         train(*self.lessons(batch, targets, Minibatches()))
@@ -77,28 +70,9 @@ class NetworkCritic(Critic):
         if self._learning_rate is not None:
             minibatches = minibatches._replace(learning_rate=self._learning_rate)
         if self._normalize:
-            self._follow_returns(targets)
-        self.key = (self.key + 1) % 2**63
-        trainee = make_trainee(
-            self.layers,
-            self.params,
-            self._units,
-            self.adam,
-            minibatches,
-            self.key,
-            self._rows(batch.observations),
-            (targets - self.offset) / self.scale,
-        )
-        self.params = trainee.model.params
-        return [Lesson(trainee, SQUARED_ERROR, self.layers.sample_seconds)]
+            self.returns.add(targets)
+            self.standardize_targets(float(self.returns.mean[0]), float(self.returns.spread[0]))
+        return [self.lesson(self._rows(batch.observations), targets, minibatches)]
 
     def _rows(self, observations: Array) -> Array:
         return np.ascontiguousarray(observations, np.float32).reshape(-1, self.layers.inputs)
-
-    def _follow_returns(self, targets: Array) -> None:
-        self.returns.add(targets)
-        offset, scale = float(self.returns.mean[0]), float(self.returns.spread[0])
-        self.params = self.params.copy()
-        self.layers.matrices(self.params)[-1][:] *= self.scale / scale
-        self.layers.output_bias(self.params)[:] += (self.offset - offset) / scale
-        self.offset, self.scale = offset, scale

@@ -18,12 +18,14 @@ class Trials(Stateful):
 
     A candidate for the best policy is the mean of ten consecutive trials' parameters, which differ
     little, and its score is a lower confidence bound on their mean return. The starting policy is
-    a candidate too, scored on the first five trials.
+    a candidate too, scored on the first five trials. If trials differ too much for `averages` to
+    mean anything, the one of them that earned most stands for them.
     """
 
     saved = ("best_params", "best_bound", "recent_params", "count", "first")
 
-    def __init__(self, params: Array) -> None:
+    def __init__(self, params: Array, *, averages: bool = True) -> None:
+        self._averages = averages
         self.best_params, self.best_bound = params.copy(), -math.inf
         self.recent_params = np.zeros((POOLED_TRIALS, params.size))
         self.count, self._rows = 0, array.array("d")
@@ -76,9 +78,15 @@ class Trials(Stateful):
             self.best_params = params.copy() if tried == 1 else self.best_params
             self.best_bound = _lower_bound(self.table(self.first)[:, 0])
         elif (pooled := min(tried - STARTING_TRIALS, POOLED_TRIALS)) >= STARTING_TRIALS:
-            bound = _lower_bound(self.table(self.count - pooled)[:, 0])
-            if bound >= self.best_bound:
-                self.best_params, self.best_bound = self.recent_params[-pooled:].mean(axis=0), bound
+            returns, tried_params = (
+                self.table(self.count - pooled)[:, 0],
+                self.recent_params[-pooled:],
+            )
+            if (bound := _lower_bound(returns)) >= self.best_bound:
+                best = (
+                    tried_params.mean(axis=0) if self._averages else tried_params[returns.argmax()]
+                )
+                self.best_params, self.best_bound = best, bound
 
 
 def _lower_bound(returns: Array) -> float:

@@ -1,0 +1,122 @@
+"""Moving a policy towards the actions that the critics prefer."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastpg.learning.gradients import parameter_units
+from fastpg.learning.losses import Loss
+from fastpg.learning.minibatches import Lesson, Minibatches, make_behavior, make_trainee
+from fastpg.learning.moves import allowed_params
+from fastpg.learning.optimizers import Adam
+from fastpg.learning.replay.steps import Steps
+from fastpg.learning.replay.whitening import Whitening
+from fastpg.policies.base import Policy
+from fastpg.policies.standardizer import Standardizer
+from fastpg.records import Decisions
+from fastpg.runtime.arrays import Array
+
+_DRAWS = 4  # actions that are compared in each state
+_MINIBATCHES = Minibatches(epochs=3, batch_size=160, learning_rate=2.5e-3)
+_PULL_TO_EVEN, _PULL_TO_RANGE = 0.1, 0.3  # the anchors' weights, beside advantages of about 1
+
+
+def _weighted_likelihood(log_prob: Array, weight: Array) -> Array:
+    loss: Array = -weight * log_prob
+    return loss
+
+
+_WEIGHTED_LIKELIHOOD = Loss(_weighted_likelihood)
+
+
+class Actor:
+    """A working copy of a policy, which takes states and learns on whitened observations.
+
+    It follows the likelihood-ratio gradient of several draws in each state, so any action suits.
+    That gradient vanishes once all the draws are alike, so each state also has an *anchor* to
+    imitate: choices at random, and amounts within the range that has been tried.
+    """
+
+    def __init__(self, policy: Policy, adam: Adam, typical: Steps, steps: Steps, key: int) -> None:
+        self._adam, self._policy = adam, policy.copy()
+        policy, model, actions = self._policy, self._policy.model, policy.action_format
+        policy.key, policy.draws = key, 0
+        seen = typical.states[:, : model.inputs]
+        self._whitening = None if model.table else Whitening(model.inputs)
+        if self._whitening:
+            self._whitening.fit(seen, len(steps.states))
+            policy.params = self._converted(policy.params, self._whitening.white_layer)
+            model.standardizer = Standardizer(model.inputs, model.hidden[0])
+
+        output_units = policy.distribution.output_units(policy.given_own)
+        self._units = parameter_units(policy, seen, output_units, by_fan_in=False)
+        self._units[model.size :] = 0  # the noise would collapse, so the learner schedules it
+        tried = steps.actions.min(axis=0), steps.actions.max(axis=0)
+        self._range = np.clip(tried, actions.low, actions.high)
+        self._even = policy.copy()
+        self._even.params = np.append(np.zeros(model.size), policy.params[model.size :])
+
+    @property
+    def params(self) -> Array:
+        """As the user's policy would have them."""
+        if not self._whitening:
+            return self._policy.params
+        return self._converted(self._policy.params, self._whitening.raw_layer)
+
+    def draw(self, states: Array, masks: Array) -> tuple[Array, Array]:
+        """An action for each state, and its log-probability."""
+        return self._policy.choose(self._seen(states), masks)[1:]
+
+    def log_probs(self, steps: Steps) -> Array:
+        taken = Decisions(
+            self._seen(steps.states), steps.masks, steps.masks.shape[1], steps.actions
+        )
+        return self._policy.log_probs_of(taken, self._policy.params)
+
+    def lesson(
+        self, states: Array, masks: Array, value_of: Callable[[Array, Array], Array]
+    ) -> Lesson:
+        """Training on these states, which the caller must run and then give to `adopt`."""
+        policy, seen = self._policy, self._seen(states)
+        rows, all_masks = (np.tile(each, (_DRAWS + 1, 1)) for each in (seen, masks))
+        _, draws, _ = policy.choose(rows[len(seen) :], all_masks[len(seen) :])
+        values = value_of(np.tile(states, (_DRAWS, 1)), draws).reshape(_DRAWS, -1)
+        pull = _PULL_TO_EVEN if policy.action_format.choices.any() else _PULL_TO_RANGE
+        weights = np.append(np.full(len(seen), _DRAWS * pull), _comparable(values))
+        shown = np.concatenate([self._anchors(seen, masks), draws])
+
+        key = (policy.key + policy.draws) % 2**63
+        training = self._units, self._adam, _MINIBATCHES, key, rows, weights
+        trainee = make_trainee(policy.model, policy.params, *training)
+        taken = Decisions(rows, all_masks, masks.shape[1], shown)
+        behavior = make_behavior(policy, trainee, taken, np.zeros(len(rows)))
+        return Lesson(trainee, _WEIGHTED_LIKELIHOOD, policy.model.sample_seconds, behavior)
+
+    def adopt(self, lesson: Lesson) -> None:
+        policy, size = self._policy, self._policy.model.size
+        params = np.append(lesson.trainee.model.params[:size], policy.params[size:])
+        policy.params = allowed_params(policy, params)
+
+    def _seen(self, states: Array) -> Array:
+        observations = np.ascontiguousarray(states[:, : self._policy.model.inputs])
+        return self._whitening(observations) if self._whitening else observations
+
+    def _converted(self, params: Array, convert: Callable[[Array], Array]) -> Array:
+        params = params.copy()
+        first_layer = self._policy.model.matrices(params)[0]
+        first_layer[:] = convert(first_layer)
+        return params
+
+    def _anchors(self, seen: Array, masks: Array) -> Array:
+        actions = self._policy.action_format
+        anchors = self._policy.choose(seen, masks, greedy=True)[1].clip(*self._range)
+        if actions.choices.any():
+            anchors = np.where(actions.choices > 0, self._even.choose(seen, masks)[1], anchors)
+        return np.asarray(anchors, actions.dtype)
+
+
+def _comparable(values: Array) -> Array:
+    """Advantages of about 1, so that states near the goal, where little is at stake, count too."""
+    advantages = values - values.mean(axis=0)
+    stakes = np.sqrt(np.square(advantages).mean(axis=0))
+    return np.asarray(2 * advantages / (stakes + (stakes.mean() or 1)))

@@ -1,0 +1,96 @@
+"""Two networks for the value of an action, and their Retrace targets."""
+
+import numpy as np
+
+from fastpg.estimators.returns import retrace
+from fastpg.learning.minibatches import Lesson, Minibatches
+from fastpg.learning.replay.actor import Actor
+from fastpg.learning.replay.ensemble import Ensemble
+from fastpg.learning.replay.steps import Encoding, Paths, Steps
+from fastpg.runtime.arrays import Array
+
+_WIDTH = 64
+_EPOCHS, _BATCH_SIZE, _RATE = 2, 128, 7e-3
+_FOLLOWING = 0.1  # how quickly the outputs' units follow the targets'
+_CAUTION = 0.25  # of the gap between the two estimates
+
+
+def value_networks(encoding: Encoding, lags: int, seed: int) -> Ensemble:
+    """They use tanh: unbounded ones diverge on states that only the model has visited."""
+    return Ensemble(2, (encoding.width(lags), _WIDTH, _WIDTH, 1), "tanh", seed, mixes=True)
+
+
+class Critics:
+    """The value networks, for one update. They lean to the lower of their two estimates, since
+    a policy seeks out any excess.
+    """
+
+    def __init__(
+        self,
+        networks: Ensemble,
+        encoding: Encoding,
+        typical: Steps,
+        steps: Steps,
+        gamma: float,
+        lam: float,
+    ) -> None:
+        self._networks, self._encoding, self._gamma, self._lam = networks, encoding, gamma, lam
+        rewards, terminated = steps.rewards, steps.terminated
+        if networks.is_new:
+            horizon = 1 / (1 - gamma * (1 - terminated.mean()))
+            for member in networks.members:
+                member.offset = float(horizon * rewards.mean())
+                member.scale = float(rewards.std() or np.abs(rewards).max() or 1)
+        networks.follow_inputs(encoding.inputs(typical.states, typical.actions), len(rewards))
+        extremes = np.where(terminated, rewards, rewards / (1 - gamma))  # were it earned for ever
+        self._possible = extremes.min(), extremes.max()
+
+    def values(self, states: Array, actions: Array) -> Array:
+        return self._values(self._white(states, actions))
+
+    def lessons(self, actor: Actor, paths: Paths, pace: float) -> tuple[list[Lesson], float]:
+        """Training towards the actor's values along the paths, and the mean squared error now.
+
+        `pace` multiplies the learning rate.
+        """
+        steps = paths.live_steps()
+        white = self._white(steps.states, steps.actions)
+        values = self._values(white).clip(*self._possible)
+        targets = self._targets(actor, steps, values, paths.live)
+        mean, spread = float(targets.mean()), float(targets.std())
+        minibatches, lessons = Minibatches(_EPOCHS, _BATCH_SIZE, pace * _RATE), []
+        for member in self._networks.members:
+            member.standardize_targets(
+                member.offset + _FOLLOWING * (mean - member.offset),
+                member.scale + _FOLLOWING * ((spread or member.scale) - member.scale),
+            )
+            lessons.append(member.lesson(white, targets, minibatches))
+        return lessons, float(np.square(targets - values).mean())
+
+    def _white(self, states: Array, actions: Array) -> Array:
+        return self._networks.whitening(self._encoding.inputs(states, actions))
+
+    def _values(self, white: Array) -> Array:
+        first, second = self._networks.predictions(white)
+        return np.asarray((first + second) / 2 - _CAUTION * np.abs(first - second))[:, 0]
+
+    def _targets(self, actor: Actor, steps: Steps, values: Array, live: Array) -> Array:
+        """For the steps that are `live`. One draw stands for the mean over the next actions."""
+        next_actions, _ = actor.draw(steps.next_states, steps.next_masks)
+        next_values = self.values(steps.next_states, next_actions).clip(*self._possible)
+        log_ratios = actor.log_probs(steps) - steps.log_probs
+        padded = np.zeros((5, *live.shape))
+        padded[:, live] = steps.rewards, values, next_values, log_ratios, steps.terminated
+        rewards, q_values, next_values, log_ratios, terminated = padded
+        targets = retrace(
+            rewards,
+            values=q_values,  # never read, as every step has its `next_values`
+            q_values=q_values,
+            log_ratios=log_ratios,
+            gamma=self._gamma,
+            lam=self._lam,
+            terminated=terminated,
+            truncated=~np.roll(live, -1, axis=0),
+            next_values=next_values,
+        )
+        return np.asarray(targets[live])

@@ -1,0 +1,158 @@
+"""A learnt model of what a step leads to."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpg.learning.losses import Loss
+from fastpg.learning.minibatches import Lesson, Minibatches, train
+from fastpg.learning.replay.ensemble import Ensemble
+from fastpg.learning.replay.memory import Sample
+from fastpg.learning.replay.steps import Encoding, Steps
+from fastpg.learning.replay.trend import Trend
+from fastpg.runtime.arrays import Array
+from fastpg.runtime.seeds import derive_seeds
+from fastpg.runtime.state import Stateful
+
+_MEMBERS, _WIDTH = 4, 64
+_BATCH_SIZE, _RATE = 64, 6e-3
+_STAGES = (0.5, 1.0), (0.3, 0.2), (0.2, 0.03)  # shares of the steps, and of the rate
+_MOST_ROWS = 16_384
+# The loss's settings. A change that is missed by a tenth of its spread pulls no harder for being
+# missed by more, so impacts do not blur the rest. A rare large reward must count in full.
+_FOR_CHANGES, _FOR_REWARDS, _FOR_EVENTS = (0.1, 0), (1e9, 0), (0, 1)
+
+
+def _error(value: Array, target: Array, outlying: float, is_event: float) -> Array:
+    """Huber's loss; or for whether an event happens, the logistic one."""
+    miss, log_odds = np.abs(value - target), np.clip(value, -30, 30)
+    huber = np.where(miss < outlying, miss * miss / 2, outlying * (miss - outlying / 2))
+    loss: Array = np.where(is_event > 0, np.log1p(np.exp(log_odds)) - target * log_odds, huber)
+    return loss
+
+
+_ERROR = Loss(_error)
+
+
+class Dynamics(Stateful):
+    """Networks for the change of observation, for the reward, and for events.
+
+    Events are whether the episode terminates, and which actions are allowed next.
+    """
+
+    saved = ("changes", "rewards", "events")
+
+    def __init__(self, encoding: Encoding, lags: int, seed: int) -> None:
+        self.encoding, self.lags, seeds = encoding, lags, derive_seeds(seed, 3)
+        inputs, observed, options = encoding.width(lags), encoding.observed, encoding.options
+        self.changes = Ensemble(
+            _MEMBERS, (inputs, _WIDTH, _WIDTH, observed), "smooth", seeds[0], mixes=False
+        )
+        self.rewards = Ensemble(
+            1, (inputs + observed + 1, _WIDTH, _WIDTH, 1), "smooth", seeds[1], mixes=False
+        )
+        self.events = Ensemble(1, (observed, _WIDTH, 1 + options), "smooth", seeds[2], mixes=False)
+
+
+class Fit:
+    """Trains a model by `effort` gradient steps, and then predicts with it.
+
+    A *change* is the next observation less this one, less its mean, over its spread. Each of the
+    networks that predict it is kept from a share of the steps, and is judged on those.
+
+    Attributes
+    ----------
+    change_errors, reward_errors : ndarray
+        What really happened at each step, less what is predicted.
+    surprises : ndarray
+        The held-out errors of the changes, and the rewards' errors over their spread.
+    skill : float
+        The share of the changes that is predicted on held-out steps. It is 0 for a useless model.
+    """
+
+    def __init__(
+        self, model: Dynamics, steps: Steps, sample: Sample, effort: int, rng: np.random.Generator
+    ) -> None:
+        self.model, self.steps, self.sample = model, steps, sample
+        encoding, weights = model.encoding, sample.weights[:, None]
+        inputs = encoding.inputs(steps.states, steps.actions)
+        reached = encoding.observations(steps.next_states)
+        changes = reached - encoding.observations(steps.states).astype(np.float64)
+        self.drift = (weights * changes).sum(axis=0)
+        self.spread = 1.25 * (weights * np.abs(changes - self.drift)).sum(axis=0)  # as an s.d.
+        changes = (changes - self.drift) / np.where(self.spread > 0, self.spread, np.inf)
+        self._trend = Trend(inputs, changes, sample.weights)
+        curved = changes - self._trend(inputs)
+
+        causes = _causes_of_reward(inputs, reached, changes, steps.terminated)
+        reward_spread = float(steps.rewards.std()) or 1.0
+        model.rewards.members[0].standardize_targets(float(steps.rewards.mean()), reward_spread)
+        events = np.zeros((len(inputs), 1 + encoding.options))
+        events[:, 0], events[:, 1 : 1 + steps.masks.shape[1]] = steps.terminated, steps.next_masks
+        self.has_events, folds = bool(events.any()), sample.groups % _MEMBERS
+        courses = (
+            _Course(model.changes, inputs, curved, _FOR_CHANGES, held_out_by=folds),
+            _Course(model.rewards, causes, steps.rewards, _FOR_REWARDS),
+            _Course(model.events, reached, events, _FOR_EVENTS, is_needed=self.has_events),
+        )
+        _study(courses, sample, effort, rng)
+
+        predicted = np.array(model.changes.predictions(model.changes.whitening(inputs)))
+        self.change_errors = curved - predicted.mean(axis=0)
+        self.reward_errors = steps.rewards - model.rewards.mean(causes)[:, 0]
+        held_out = curved - predicted[folds, np.arange(len(folds))]
+        self.surprises = np.column_stack([held_out, self.reward_errors / reward_spread])
+        missed, unaided = ((weights * np.abs(errors)).sum() for errors in (held_out, changes))
+        self.skill = float(1 - missed / unaided) if unaided else 0.0
+
+    @property
+    def mean_surprise(self) -> float:
+        return float((self.sample.weights * np.abs(self.surprises).mean(axis=1)).sum())
+
+    def changes(self, inputs: Array) -> Array:
+        return np.asarray(self._trend(inputs) + self.model.changes.mean(inputs))
+
+    def rewards(self, inputs: Array, reached: Array, changes: Array, terminated: Array) -> Array:
+        causes = _causes_of_reward(inputs, reached, changes, terminated)
+        return self.model.rewards.mean(causes)[:, 0]
+
+
+def _causes_of_reward(inputs: Array, reached: Array, changes: Array, terminated: Array) -> Array:
+    tamed = np.arcsinh(changes.astype(np.float32) / 3)  # a crash is far beyond other changes
+    columns = reached, inputs[:, reached.shape[1] :], tamed, terminated[:, None]
+    return np.concatenate(columns, axis=1, dtype=np.float32)
+
+
+class _Course(NamedTuple):
+    """What an ensemble is to learn, and which of its members must not see each step."""
+
+    ensemble: Ensemble
+    inputs: Array
+    targets: Array
+    loss_settings: tuple[float, float]
+    held_out_by: Array | None = None
+    is_needed: bool = True
+
+    def lessons(self, rows: Array, minibatches: Minibatches) -> Iterator[Lesson]:
+        minibatches = minibatches._replace(epochs=minibatches.epochs * self.is_needed)
+        white, targets = self.ensemble.whitening(self.inputs[rows]), self.targets[rows]
+        for number, member in enumerate(self.ensemble.members):
+            allowed = np.s_[:] if self.held_out_by is None else self.held_out_by[rows] != number
+            examples = white[allowed], targets[allowed]
+            yield member.lesson(*examples, minibatches, _ERROR, self.loss_settings)
+
+
+def _study(
+    courses: tuple[_Course, ...], sample: Sample, effort: int, rng: np.random.Generator
+) -> None:
+    """Train all the networks side by side, at a rate that falls in stages."""
+    typical = sample.typical(rng)
+    for course in courses:
+        course.ensemble.follow_inputs(course.inputs[typical], len(sample.rows))
+    for share, slowdown in _STAGES:
+        wanted = int(share * effort + 1) * _BATCH_SIZE
+        count = min(wanted, 4 * len(sample.rows), _MOST_ROWS)
+        rows = sample.pick(count, rng)
+        minibatches = Minibatches(round(wanted / count), _BATCH_SIZE, slowdown * _RATE)
+        train(*(lesson for course in courses for lesson in course.lessons(rows, minibatches)))

@@ -1,0 +1,116 @@
+"""The episodes that are kept, and the share of them that one update works on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpg.data.batch import (
+    Batch,
+    chosen_steps,
+    episodes_from_state,
+    episodes_state,
+    join_episodes,
+)
+from fastpg.runtime.arrays import Array, finite_array
+from fastpg.runtime.state import State, Stateful
+
+MOST_SAMPLED = 12_000  # steps, which bounds an update's cost however many are kept
+_RUN = 64  # consecutive steps that are sampled together
+_FOLD_RUN = 4  # and that are held out together, since neighbours are much alike
+_MOST_TYPICAL = 4096
+RECENT = 0.0
+
+
+class Sample(NamedTuple):
+    """Runs of consecutive steps, end to end.
+
+    `rows` are their places in the memory's batch, and `last` is where each step's run ends in the
+    sample. The `weights` sum to 1, and `edges` are their running sums. `groups` are lasting
+    numbers by which to hold steps out.
+    """
+
+    rows: Array
+    last: Array
+    weights: Array
+    edges: Array
+    groups: Array
+
+    def pick(self, count: int, rng: np.random.Generator) -> Array:
+        """Steps drawn by their weights, evenly and in order."""
+        marks = (np.arange(count) + rng.random()) / count
+        return np.searchsorted(self.edges[:-1], marks)
+
+    def typical(self, rng: np.random.Generator) -> Array:
+        """Enough steps to take units from."""
+        return self.pick(min(4 * len(self.rows), _MOST_TYPICAL), rng)
+
+
+class Memory(Stateful):
+    """Whole episodes. A step weighs one over the root of its episode's length.
+
+    Otherwise a few long successes would drown the short failures that show where the danger is.
+    """
+
+    _batch: Batch | None
+    _numbers: Array  # of the episodes, in the order in which they came
+
+    def __init__(self) -> None:
+        self.restore({"batch": None, "numbers": np.zeros(0)})
+
+    def __len__(self) -> int:
+        return 0 if self._batch is None else len(self._batch)
+
+    @property
+    def batch(self) -> Batch:
+        if self._batch is None:
+            raise ValueError("there are no episodes yet")
+        return self._batch
+
+    @property
+    def episodes_seen(self) -> int:
+        """Those that were dropped count too."""
+        return int(self._numbers.max(initial=-1)) + 1
+
+    def add(self, batch: Batch, capacity: int, rng: np.random.Generator) -> None:
+        """Beyond `capacity` steps, earlier episodes are dropped at random, long ones sooner."""
+        new = self.episodes_seen + np.arange(len(batch.episode_lengths))
+        self._numbers = np.append(self._numbers, new)
+        self._batch = join_episodes([batch] if self._batch is None else [self._batch, batch])
+        if len(self) <= capacity:
+            return
+        lengths = self._batch.episode_lengths
+        lifetimes = np.append(rng.exponential(1 / lengths[:-1]), np.inf)
+        order = np.argsort(-lifetimes)
+        kept = np.zeros_like(lengths)
+        kept[order] = np.where(np.cumsum(lengths[order]) <= capacity, lengths[order], 0)
+        kept[-1] = min(lengths[-1], capacity)
+        self._batch, self._numbers = chosen_steps(self._batch, kept), self._numbers[kept > 0]
+
+    def sample(self, rng: np.random.Generator) -> Sample:
+        """All the steps if they are few, and otherwise runs of them, chosen by their weights."""
+        lengths, times = self.batch.episode_lengths, self.batch.times
+        weights = np.repeat(lengths**-0.5, lengths)
+        if RECENT:
+            age = self.episodes_seen - self._numbers
+            weights = weights * np.repeat((age + 3.0) ** -RECENT, lengths)
+        chances = np.minimum(weights * (MOST_SAMPLED / weights.sum()), 1)
+        if len(self) <= MOST_SAMPLED:
+            chances[:] = 1
+        runs = np.cumsum(times % _RUN == 0) - 1
+        rows = np.flatnonzero(rng.random(runs[-1] + 1)[runs] < chances)
+
+        ends = np.flatnonzero(np.append((np.diff(rows) > 1) | (times[rows[1:]] == 0), True))
+        weights = weights[rows] / chances[rows]
+        groups = np.repeat(self._numbers, lengths)[rows] + times[rows] // _FOLD_RUN
+        last = np.repeat(ends, np.diff(ends, prepend=-1))
+        weights /= weights.sum()
+        return Sample(rows, last, weights, np.cumsum(weights), groups)
+
+    def state(self) -> State:
+        batch = None if self._batch is None else episodes_state(self._batch)
+        return {"batch": batch, "numbers": self._numbers}
+
+    def restore(self, state: State) -> None:
+        batch = self._batch = state["batch"] and episodes_from_state(state["batch"])
+        shape = (0,) if batch is None else batch.episode_lengths.shape
+        self._numbers = finite_array("episode numbers", state["numbers"], shape).astype(np.int64)
