@@ -1,5 +1,7 @@
 """The nonlinear tasks on which learning from few episodes was tuned, and how a run is scored."""
 
+import copy
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -23,9 +25,10 @@ class Task(NamedTuple):
         """As Gymnasium has it, which is how every contender is scored."""
         if isinstance(self.env, str):
             return gymnasium.make(self.env)
-        return gymnasium.Wrapper(self.env())
+        return gymnasium.Wrapper(copy.copy(self.env()))  # a copy is not compiled again
 
 
+@functools.cache
 def swing_up():
     """A pole of 0.6 m hangs from a cart, each of 0.5 kg. The best return is about 86."""
 
@@ -88,14 +91,14 @@ class Run(NamedTuple):
     cpu_seconds: float  # of learning, for each episode up to `needed`
 
 
-def run(task, learn, act, limit, also_at=()):
+def run(task, learn, act, limit, also_at=(), first=1):
     """Learn until the threshold holds at two checkpoints in a row, and then to each of `also_at`.
 
     `learn(episodes)` trains until there have been that many in all.
     """
     score, scores, seconds, needed = scorer(task), {}, {}, math.inf
     spent = 0.0
-    for episodes in sorted({*CHECKPOINTS.tolist(), *also_at}):
+    for episodes in sorted({*CHECKPOINTS[first <= CHECKPOINTS].tolist(), *also_at}):
         passed = [at for at in list(scores)[-1:] if scores[at] >= task.threshold]
         if episodes in also_at or (needed == math.inf and (passed or episodes <= limit)):
             began = time.process_time()

@@ -24,6 +24,7 @@ from fastpg.learning.reuse.value import ImportanceSampledValue
 from fastpg.learning.tuning.controller import ControllerTuning
 from fastpg.learning.tuning.search import MOST_PARAMETERS, Gain
 from fastpg.policies.base import Policy
+from fastpg.policies.distributions.gaussian import UNBOUNDED
 from fastpg.policies.law import FunctionPolicy
 from fastpg.runtime.checks import fraction, non_negative, positive, whole_number
 from fastpg.runtime.files import PathLike
@@ -105,7 +106,11 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
     iterations: Option[int] = Option(1, "Line searches in an update.")
 
     saved = ("stepped_to",)
-    default_activation = "relu"  # which forms sharp switches sooner
+
+    def default_activation(self) -> str:
+        """ReLU forms sharp switches sooner, but would let unbounded actions run away."""
+        actions = self.simulator.action_format
+        return "relu" if np.abs([actions.low, actions.high]).max() < UNBOUNDED else "tanh"
 
     def set_up(self) -> None:
         self._refuse_unused_options()

@@ -93,7 +93,6 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
     keeps_shapes = False
     name: ClassVar[str | None] = None  # of a built-in, in checkpoints and on the command line
     default_hidden: ClassVar[tuple[int, ...]] = ()
-    default_activation: ClassVar[str] = "tanh"
     default_envs: ClassVar[int | None] = None
     bootstraps: ClassVar[bool] = True  # whether it needs the state that a truncated episode reached
 
@@ -117,7 +116,7 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
         shape = {name: self.given[name] for name in POLICY_SHAPE if self.given[name] is not None}
         if policy is None:
             if np.size(shape.setdefault("hidden", self.default_hidden)):
-                shape.setdefault("activation", self.default_activation)
+                shape.setdefault("activation", self.default_activation())
             self.given["policy"] = default_policy(self.simulator, seed=policy_seed, **shape)
         elif shape:
             raise ValueError(f"{' and '.join(shape)} would shape a new policy, but one was given")
@@ -141,6 +140,10 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
     def has_experience(self) -> bool:
         """Whether its parts hold anything that a change of option must carry over."""
         return self.steps > 0
+
+    def default_activation(self) -> str:
+        """Of the network that it makes when it is given no policy."""
+        return "tanh"
 
     def set_up(self) -> None:
         """Make the parts that learn, such as a critic and an optimiser, as attributes.

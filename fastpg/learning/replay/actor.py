@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastpg.learning.gradients import parameter_units
-from fastpg.learning.losses import Loss
+from fastpg.learning.losses import Loss, clipped_surrogate
 from fastpg.learning.minibatches import Lesson, Minibatches, make_behavior, make_trainee
 from fastpg.learning.moves import allowed_params
 from fastpg.learning.optimizers import Adam
@@ -17,16 +17,11 @@ from fastpg.records import Decisions
 from fastpg.runtime.arrays import Array
 
 _DRAWS = 4  # actions that are compared in each state
-_MINIBATCHES = Minibatches(epochs=3, batch_size=160, learning_rate=2.5e-3)
+_EPOCHS, _BATCH_SIZE, _RATE = 3, 160, 2.5e-3
 _PULL_TO_EVEN, _PULL_TO_RANGE = 0.1, 0.3  # the anchors' weights, beside advantages of about 1
 
-
-def _weighted_likelihood(log_prob: Array, weight: Array) -> Array:
-    loss: Array = -weight * log_prob
-    return loss
-
-
-_WEIGHTED_LIKELIHOOD = Loss(_weighted_likelihood)
+_ANCHOR_REACH = 2.0  # standard deviations
+_SURROGATE, _CLIP_RANGE = Loss(clipped_surrogate), 0.6
 
 
 class Actor:
@@ -53,6 +48,9 @@ class Actor:
         self._units[model.size :] = 0  # the noise would collapse, so the learner schedules it
         tried = steps.actions.min(axis=0), steps.actions.max(axis=0)
         self._range = np.clip(tried, actions.low, actions.high)
+        self._reach = np.zeros(actions.size)  # an anchor any farther would have no probability
+        std = policy.distribution.std(policy.own_params(policy.params))
+        np.place(self._reach, actions.choices == 0, _ANCHOR_REACH * std if std.size else 0)
         self._even = policy.copy()
         self._even.params = np.append(np.zeros(model.size), policy.params[model.size :])
 
@@ -74,9 +72,12 @@ class Actor:
         return self._policy.log_probs_of(taken, self._policy.params)
 
     def lesson(
-        self, states: Array, masks: Array, value_of: Callable[[Array, Array], Array]
+        self, states: Array, masks: Array, value_of: Callable[[Array, Array], Array], pace: float
     ) -> Lesson:
-        """Training on these states, which the caller must run and then give to `adopt`."""
+        """Training on these states, which the caller must run and then give to `adopt`.
+
+        `pace` multiplies the learning rate.
+        """
         policy, seen = self._policy, self._seen(states)
         rows, all_masks = (np.tile(each, (_DRAWS + 1, 1)) for each in (seen, masks))
         _, draws, _ = policy.choose(rows[len(seen) :], all_masks[len(seen) :])
@@ -86,11 +87,11 @@ class Actor:
         shown = np.concatenate([self._anchors(seen, masks), draws])
 
         key = (policy.key + policy.draws) % 2**63
-        training = self._units, self._adam, _MINIBATCHES, key, rows, weights
-        trainee = make_trainee(policy.model, policy.params, *training)
+        training = self._units, self._adam, Minibatches(_EPOCHS, _BATCH_SIZE, pace * _RATE), key
+        trainee = make_trainee(policy.model, policy.params, *training, rows, weights, [_CLIP_RANGE])
         taken = Decisions(rows, all_masks, masks.shape[1], shown)
-        behavior = make_behavior(policy, trainee, taken, np.zeros(len(rows)))
-        return Lesson(trainee, _WEIGHTED_LIKELIHOOD, policy.model.sample_seconds, behavior)
+        behavior = make_behavior(policy, trainee, taken, policy.log_probs_of(taken, policy.params))
+        return Lesson(trainee, _SURROGATE, policy.model.sample_seconds, behavior)
 
     def adopt(self, lesson: Lesson) -> None:
         policy, size = self._policy, self._policy.model.size
@@ -109,7 +110,8 @@ class Actor:
 
     def _anchors(self, seen: Array, masks: Array) -> Array:
         actions = self._policy.action_format
-        anchors = self._policy.choose(seen, masks, greedy=True)[1].clip(*self._range)
+        modes = self._policy.choose(seen, masks, greedy=True)[1]
+        anchors = modes.clip(*self._range).clip(modes - self._reach, modes + self._reach)
         if actions.choices.any():
             anchors = np.where(actions.choices > 0, self._even.choose(seen, masks)[1], anchors)
         return np.asarray(anchors, actions.dtype)

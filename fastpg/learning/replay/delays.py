@@ -41,7 +41,7 @@ def find_delay(encoding: Encoding, batch: Batch, rows: Array, surprises: Array) 
     )
     by_chance = (width**0.5 + _STANDARD_ERRORS) ** 2 * noise
     for lag in range(lags, 0, -1):
-        its = slice(encoding.observed + (lag - 1) * width, encoding.observed + lag * width)
+        its = encoding.past_action(lag)
         explained = (slopes[its] * np.linalg.solve(inverse[its, its], slopes[its])).sum(axis=0)
         if (explained > np.maximum(by_chance, _LEAST_SHARE * len(rows))).any():
             return lag

@@ -19,6 +19,7 @@ _MEMBERS, _WIDTH = 4, 64
 _BATCH_SIZE, _RATE = 64, 6e-3
 _STAGES = (0.5, 1.0), (0.3, 0.2), (0.2, 0.03)  # shares of the steps, and of the rate
 _MOST_ROWS = 16_384
+_TRUSTS = np.linspace(0, 1, 5)
 # The loss's settings. A change that is missed by a tenth of its spread pulls no harder for being
 # missed by more, so impacts do not blur the rest. A rare large reward must count in full.
 _FOR_CHANGES, _FOR_REWARDS, _FOR_EVENTS = (0.1, 0), (1e9, 0), (0, 1)
@@ -58,8 +59,9 @@ class Dynamics(Stateful):
 class Fit:
     """Trains a model by `effort` gradient steps, and then predicts with it.
 
-    A *change* is the next observation less this one, less its mean, over its spread. Each of the
-    networks that predict it is kept from a share of the steps, and is judged on those.
+    A *change* is the next observation less this one, less its mean, over its spread. It is a linear
+    trend, plus as much of the networks' curvature as held-out steps bear out: each network is kept
+    from a quarter of them.
 
     Attributes
     ----------
@@ -89,7 +91,9 @@ class Fit:
         reward_spread = float(steps.rewards.std()) or 1.0
         model.rewards.members[0].standardize_targets(float(steps.rewards.mean()), reward_spread)
         events = np.zeros((len(inputs), 1 + encoding.options))
-        events[:, 0], events[:, 1 : 1 + steps.masks.shape[1]] = steps.terminated, steps.next_masks
+        events[:, 0] = steps.terminated & ~encoding.time_is_up(steps.states)
+        events[:, 1 : 1 + steps.masks.shape[1]] = steps.next_masks
+        self.can_terminate = bool(events[:, 0].any())
         self.has_events, folds = bool(events.any()), sample.groups % _MEMBERS
         courses = (
             _Course(model.changes, inputs, curved, _FOR_CHANGES, held_out_by=folds),
@@ -99,9 +103,12 @@ class Fit:
         _study(courses, sample, effort, rng)
 
         predicted = np.array(model.changes.predictions(model.changes.whitening(inputs)))
-        self.change_errors = curved - predicted.mean(axis=0)
+        unseen = predicted[folds, np.arange(len(folds))]
+        misses = [(weights * np.abs(curved - trust * unseen)).sum(axis=0) for trust in _TRUSTS]
+        self._trust = _TRUSTS[np.argmin(misses, axis=0)]
+        held_out = curved - self._trust * unseen
+        self.change_errors = curved - self._trust * predicted.mean(axis=0)
         self.reward_errors = steps.rewards - model.rewards.mean(causes)[:, 0]
-        held_out = curved - predicted[folds, np.arange(len(folds))]
         self.surprises = np.column_stack([held_out, self.reward_errors / reward_spread])
         missed, unaided = ((weights * np.abs(errors)).sum() for errors in (held_out, changes))
         self.skill = float(1 - missed / unaided) if unaided else 0.0
@@ -111,7 +118,7 @@ class Fit:
         return float((self.sample.weights * np.abs(self.surprises).mean(axis=1)).sum())
 
     def changes(self, inputs: Array) -> Array:
-        return np.asarray(self._trend(inputs) + self.model.changes.mean(inputs))
+        return np.asarray(self._trend(inputs) + self._trust * self.model.changes.mean(inputs))
 
     def rewards(self, inputs: Array, reached: Array, changes: Array, terminated: Array) -> Array:
         causes = _causes_of_reward(inputs, reached, changes, terminated)

@@ -30,6 +30,7 @@ _SLOWING_SHARE, _AVERAGED_SHARE = 0.5, 0.3  # of the rounds, at the end
 # Early values cannot be trusted far ahead, so the discount rises to the user's.
 _FIRST_HORIZON, _HORIZON_PER_EPISODE = 25, 2
 _NARROWEST, _NARROWING = 0.3, 0.9  # of the first noise; and what each episode leaves of the rest
+_HASTY_EPISODES = 3  # after these, the learning rates fall as one over the root of the episodes
 _SEARCH_HOLD, _SEARCH_EPISODES = 10, 10
 
 
@@ -91,7 +92,8 @@ class ReplayLearner(Stateful):
         self._narrow_noise(len(batch.episode_lengths))
         actor = Actor(policy, self.adam, typical, steps, int(rng.integers(2**62)))
         paths = rounds_of_paths(actor, steps, sample, fit, rng)
-        params, value_loss = _practise(actor, critics, paths, waiting, rounds, rng)
+        pace = min(_HASTY_EPISODES / memory.episodes_seen, 1) ** 0.5
+        params, value_loss = _practise(actor, critics, paths, waiting, rounds, pace, rng)
 
         params = allowed_params(policy, params)
         report = {"kl": float(policy.compare(shown, params)[1].mean()), "value_loss": value_loss}
@@ -150,19 +152,20 @@ def _practise(
     paths: Iterator[Paths],
     waiting: int,
     rounds: int,
+    pace: float,
     rng: np.random.Generator,
 ) -> tuple[Array, float]:
     """The mean parameters of the last rounds, and the critics' last mean squared error."""
     for _ in range(waiting):
-        train(*critics.lessons(actor, next(paths), pace=1)[0])
+        train(*critics.lessons(actor, next(paths), pace)[0])
     averaged = int(_AVERAGED_SHARE * rounds) + 1
     total = np.zeros_like(actor.params)
     for left in range(rounds, 0, -1):
         these = next(paths)
         picked = rng.choice(np.argwhere(these.live), _ACTOR_STATES).T
         states, masks = these.steps.states[*picked], these.steps.masks[*picked]
-        lesson = actor.lesson(states, masks, critics.values)
-        beside, error = critics.lessons(actor, these, pace=min(left / rounds / _SLOWING_SHARE, 1))
+        lesson = actor.lesson(states, masks, critics.values, pace)
+        beside, error = critics.lessons(actor, these, pace * min(left / rounds / _SLOWING_SHARE, 1))
         train(lesson, *beside)
         actor.adopt(lesson)
         if left <= averaged:

@@ -18,7 +18,8 @@ MOST_SAMPLED = 12_000  # steps, which bounds an update's cost however many are k
 _RUN = 64  # consecutive steps that are sampled together
 _FOLD_RUN = 4  # and that are held out together, since neighbours are much alike
 _MOST_TYPICAL = 4096
-RECENT = 0.0
+_RUNAWAY = 20.0  # times the range of the best episode and the starts
+_LEAST_AGE = 3.0  # in episodes
 
 
 class Sample(NamedTuple):
@@ -46,9 +47,9 @@ class Sample(NamedTuple):
 
 
 class Memory(Stateful):
-    """Whole episodes. A step weighs one over the root of its episode's length.
+    """Whole episodes. A step weighs one over the root of its episode's length times its age.
 
-    Otherwise a few long successes would drown the short failures that show where the danger is.
+    By steps alone, a few long successes would drown the short failures that show the dangers.
     """
 
     _batch: Batch | None
@@ -89,15 +90,14 @@ class Memory(Stateful):
     def sample(self, rng: np.random.Generator) -> Sample:
         """All the steps if they are few, and otherwise runs of them, chosen by their weights."""
         lengths, times = self.batch.episode_lengths, self.batch.times
-        weights = np.repeat(lengths**-0.5, lengths)
-        if RECENT:
-            age = self.episodes_seen - self._numbers
-            weights = weights * np.repeat((age + 3.0) ** -RECENT, lengths)
+        ages = self.episodes_seen - self._numbers + _LEAST_AGE
+        weights = np.repeat((lengths * ages) ** -0.5, lengths)
         chances = np.minimum(weights * (MOST_SAMPLED / weights.sum()), 1)
         if len(self) <= MOST_SAMPLED:
             chances[:] = 1
         runs = np.cumsum(times % _RUN == 0) - 1
         rows = np.flatnonzero(rng.random(runs[-1] + 1)[runs] < chances)
+        rows = rows[~_is_runaway(self.batch, rows)]
 
         ends = np.flatnonzero(np.append((np.diff(rows) > 1) | (times[rows[1:]] == 0), True))
         weights = weights[rows] / chances[rows]
@@ -114,3 +114,19 @@ class Memory(Stateful):
         batch = self._batch = state["batch"] and episodes_from_state(state["batch"])
         shape = (0,) if batch is None else batch.episode_lengths.shape
         self._numbers = finite_array("episode numbers", state["numbers"], shape).astype(np.int64)
+
+
+def _is_runaway(batch: Batch, rows: Array) -> Array:
+    """Whether each of these steps is part of a blow-up, which would swamp the others' scale.
+
+    An episode that was ended early has shown where its task's limits are, and is kept whole.
+    """
+    lengths, is_first = batch.episode_lengths, batch.times == 0
+    episodes = np.cumsum(is_first) - 1
+    usual = batch.observations[is_first | (episodes == batch.episode_returns.argmax())]
+    usual = usual.reshape(len(usual), -1).astype(np.float64)
+    reach = _RUNAWAY * np.ptp(usual, axis=0)
+    distances = np.abs(batch.next_observations[rows].reshape(len(rows), -1) - usual.mean(axis=0))
+    is_far = 2 * (distances > reach)[:, reach > 0].sum(axis=1) > np.count_nonzero(reach)
+    ran_on = batch.truncated[batch.ended.rows] | (lengths == lengths.max())
+    return np.asarray(is_far & ran_on[episodes[rows]] & ~is_first[rows])

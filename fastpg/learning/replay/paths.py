@@ -54,7 +54,6 @@ class Imagination:
         states = np.concatenate([fit.steps.states, fit.steps.next_states])
         self._plausible = Plausible(self._encoding.observations(states))
         self._reward_range = plausible_range(fit.steps.rewards)
-        self._can_terminate = fit.steps.terminated.any()
 
     def paths(self, starts: Array, length: int) -> Paths:
         """From these rows of the model's sample."""
@@ -74,6 +73,7 @@ class Imagination:
         reached = encoding.observations(states) + (fit.drift + fit.spread * changes)
         reached = self._plausible.nearest(reached, self._rng)
         terminated, next_masks = self._events(reached, masks)
+        terminated |= encoding.time_is_up(states)
         rewards = fit.rewards(inputs, reached, changes, terminated)
         rewards = (rewards + fit.reward_errors[rows] * is_real).clip(*self._reward_range)
         following = encoding.following(states, actions, reached), next_masks
@@ -85,7 +85,7 @@ class Imagination:
             return np.zeros(len(reached), np.bool_), masks
         log_odds = self._fit.model.events.mean(reached)[:, : 1 + masks.shape[1]]
         happens = self._rng.logistic(size=log_odds.shape) < log_odds
-        terminated, allowed = happens[:, 0] & self._can_terminate, happens[:, 1:]
+        terminated, allowed = happens[:, 0] & self._fit.can_terminate, happens[:, 1:]
         is_stuck = self._encoding.action_format.dead_ends(allowed)
         return terminated, np.where(is_stuck[:, None], masks, allowed)
 

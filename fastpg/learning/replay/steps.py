@@ -1,6 +1,8 @@
 """Steps as the critics and the model take them.
 
-A *state* is an observation, followed by the latest actions if those have yet to take effect.
+A *state* is an observation, then a countdown, then the latest actions if those have yet to take
+effect. The countdown is the number of steps left if the task terminates by the clock, and else 0.
+Without it, whatever is typical of late steps would seem to be a way to end the episode.
 """
 
 from typing import NamedTuple
@@ -13,6 +15,7 @@ from fastpg.records import Decisions
 from fastpg.runtime.arrays import Array
 
 _LONGEST_CODE = 64  # numbers that stand for a Discrete observation
+_SURE_OF_CLOCK = 4  # episodes of the greatest length, when others are shorter
 
 
 class Steps(NamedTuple):
@@ -63,7 +66,7 @@ class Encoding:
 
     def width(self, lags: int) -> int:
         """Of the inputs, when a state holds this many past actions."""
-        return (self._codes.shape[1] or self.observed) + (lags + 1) * self.action_width
+        return (self._codes.shape[1] or self.observed) + 1 + (lags + 1) * self.action_width
 
     def actions(self, rows: Array) -> Array:
         """As the environment got them."""
@@ -86,11 +89,21 @@ class Encoding:
         return Decisions(seen, steps.masks, steps.masks.shape[1], steps.actions)
 
     def following(self, states: Array, actions: Array, observations: Array) -> Array:
-        """The states that are reached: the new observation, and one more action in the past."""
-        if states.shape[1] == self.observed:
-            return observations
-        older = states[:, self.observed : -self.action_width]
-        return np.concatenate([observations, self.actions(actions), older], axis=1)
+        """The states that are reached: a new observation, and one more action in the past."""
+        countdown, past = np.split(states[:, self.observed :], [1], axis=1)
+        columns = [observations, np.maximum(countdown - 1, 0)]
+        if past.size:
+            columns += [self.actions(actions), past[:, : -self.action_width]]
+        return np.concatenate(columns, axis=1)
+
+    def time_is_up(self, states: Array) -> Array:
+        """Whether the clock ends the episode after a step from each state."""
+        return np.asarray(states[:, self.observed] == 1)
+
+    def past_action(self, lag: int) -> slice:
+        """Its columns in a state."""
+        stop = self.observed + 1 + lag * self.action_width
+        return slice(stop - self.action_width, stop)
 
     def steps(self, batch: Batch, rows: Array, lags: int) -> Steps:
         """These rows of whole episodes. Before an episode began, the actions count as zeros."""
@@ -103,7 +116,8 @@ class Encoding:
             self.actions(all_actions[np.maximum(rows - lag, 0)]) * (times >= lag)[:, None]
             for lag in range(1, lags + 1)
         ]
-        states = np.concatenate([taken.observations, *past], axis=1)
+        countdown = np.maximum(_clock_length(batch) - times, 0)[:, None]
+        states = np.concatenate([taken.observations, countdown, *past], axis=1, dtype=np.float32)
         reached, _ = policy.observation_format.rows(batch.next_observations[rows])
         # Nothing records the mask of an episode's final state, so its last step's stands in.
         goes_on = ~(batch.terminated[rows] | batch.truncated[rows])
@@ -117,3 +131,11 @@ class Encoding:
             self.following(states, taken.actions, reached),
             all_masks[rows + goes_on],
         )
+
+
+def _clock_length(batch: Batch) -> int:
+    """The length that no episode exceeds, if several have terminated just then. Otherwise 0."""
+    lengths = batch.episode_lengths
+    on_time = batch.terminated[batch.ended.rows][lengths == lengths.max()]
+    is_usual = len(on_time) >= (2 if len(on_time) == len(lengths) else _SURE_OF_CLOCK)
+    return int(lengths.max()) if is_usual and on_time.all() else 0

@@ -19,7 +19,7 @@ from fastpg.runtime.onnx_graph import Graph, Tensor
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LOG_STD_UNIT = 0.25  # exploration should shrink more slowly than the mean moves
 _LARGEST_LOG_STD = math.log(np.finfo(np.float32).max)
-_UNBOUNDED = 5e29  # a bound this large only stands for infinity
+UNBOUNDED = 5e29  # a bound this large only stands for infinity
 _NARROWEST, _WIDEST = 1e-4, 1e3  # what learning may multiply the s.d. that it was given by
 _FEWEST_ROUNDINGS = 4
 _MOST_CROSSED_ACTIONS = 6  # beyond it, products of pairs of actions would swamp a regression
@@ -41,7 +41,7 @@ class Gaussian(Distribution):
     def __init__(self, actions: ActionFormat) -> None:
         super().__init__(actions)
         low, high = np.array([actions.low, actions.high], np.float64)
-        self._is_bounded = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
+        self._is_bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
         low, high = (np.where(self._is_bounded, end, 0) for end in (low, high))
         self._middle = np.clip((low + high) / 2, actions.low, actions.high)
         self._half_range = (high - low) / 2
