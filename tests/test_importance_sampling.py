@@ -84,7 +84,9 @@ def test_a_network_and_wide_observations():
 
 @pytest.mark.parametrize(("env", "hidden"), SETTINGS.values(), ids=SETTINGS)
 def test_any_spaces(env, hidden):
-    agent = ImportanceSamplingPG(env, random_policy(env, hidden), seed=0, lam=0.5)
+    agent = ImportanceSamplingPG(
+        env, random_policy(env, hidden), estimator="critic", seed=0, lam=0.5
+    )
     assert 0 < np.nanmax(agent.learn(episodes=15).kl) < 0.5
 
 

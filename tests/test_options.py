@@ -12,6 +12,7 @@ import fastpg
 from fastpg.algorithms.catalog import ALGORITHMS
 
 ENV = fastpg.make("LQR", horizon=8)
+REPLAY = {"hidden": (4,), "effort": 0.005, "episodes_per_update": 12}
 
 # For each option, a value that is no class's default, and any options that it needs to matter.
 CHANGES = {
@@ -57,6 +58,9 @@ CHANGES = {
     "window": (4, {}),
     "window_steps": (30, {}),
     "iterations": (3, {}),
+    "model": (False, REPLAY),
+    "effort": (0.03, REPLAY),
+    "capacity": (20, REPLAY),
 }
 OWN_TESTS = {"executor", "hidden", "activation", "std"}
 # These replace a part that has learnt something, which only a new agent can do.

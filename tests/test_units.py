@@ -108,7 +108,10 @@ def test_every_class_learns_the_same_in_any_units(seed, kind, discrete, ending):
         (fastpg.AdvantagePG, {"hidden": (8,), "critic": "network", "advantage": "monte-carlo"}),
         (fastpg.NaturalPG, {"hidden": (8,)}),
         (fastpg.NaturalPG, {"method": "enac", "episodes_per_update": 30}),
-        (fastpg.ImportanceSamplingPG, {"hidden": (16, 16), "episodes_per_update": 5}),
+        (
+            fastpg.ImportanceSamplingPG,
+            {"hidden": (16, 16), "estimator": "critic", "episodes_per_update": 5},
+        ),
         (fastpg.ImportanceSamplingPG, {"estimator": "gpomdp", "direction": "gradient"}),
     ],
 )

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from fastpg.policies.distributions.gaussian import UNBOUNDED
 from fastpg.policies.law import FunctionPolicy
 from fastpg.runtime.checks import fraction, non_negative, positive, whole_number
 from fastpg.runtime.files import PathLike
-from fastpg.sampling.logged import foreign_episodes
+from fastpg.sampling.logged import Logged, foreign_episodes
 from fastpg.training.algorithm import Quota, Report
 from fastpg.training.options import Option, Real, one_of, optional
 from fastpg.training.plotting import plot_trials
@@ -75,7 +75,7 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
         "replay, critic, reinforce or gpomdp; by default the policy decides.",
         optional(one_of(("replay", "critic", "reinforce", "gpomdp"))),
     )
-    model: Option[bool] = Option(True, "Whether replay learns a model of the dynamics.")
+    model: Option[bool] = Option(True, "Whether replay may learn a model of the dynamics.")
     effort: Real[float] = Real(1.0, "Multiplies the computing that replay does.", positive)
     capacity: Option[int] = Option(100_000, "Steps that replay keeps.")
     direction: Option[str] = Option("natural", "Or gradient.", one_of(("natural", "gradient")))
@@ -110,7 +110,8 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
     def default_activation(self) -> str:
         """ReLU forms sharp switches sooner, but would let unbounded actions run away."""
         actions = self.simulator.action_format
-        return "relu" if np.abs([actions.low, actions.high]).max() < UNBOUNDED else "tanh"
+        is_bounded = np.abs([actions.low, actions.high]).max() < UNBOUNDED
+        return "relu" if is_bounded and self.estimator in (None, "replay") else "tanh"
 
     def set_up(self) -> None:
         self._refuse_unused_options()
@@ -141,6 +142,8 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
 
     def option_changed(self, name: str, old: Any) -> None:
         super().option_changed(name, old)
+        if name == "policy" and self.replay:
+            self.trials.start_again(self.policy.params)
         self._refuse_unused_options()
 
     @property
@@ -151,18 +154,23 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
     def best_policy(self) -> Policy:
         """A copy of the policy that the trials vouch for. When tuning, that is `policy` itself."""
         best = self.policy.copy()
-        # Replay leaves an untrained start behind before there are enough trials to say so.
-        is_outgrown = self.replay and best.model.is_constant(self.trials.best_params)
+        # Replay moves on before there are enough trials to vouch for anything it has learnt.
+        has_none = self.trials.best_bound == -math.inf or best.model.is_constant(
+            self.trials.best_params
+        )
+        is_outgrown = self.replay and has_none
         if self.trials and not self.tuning.is_active and not is_outgrown:
             best.params = best.within_bounds(self.trials.best_params)
         return best
 
-    def preload(self, episodes: Batch | Iterable[Mapping[str, Any]]) -> None:
+    def preload(self, episodes: Logged | Iterable[Logged]) -> None:
         """Learn from episodes that any controller ran earlier. They do not count as trials.
+
+        A policy that you trained is not changed until it has run its first five trials.
 
         Parameters
         ----------
-        episodes : Batch, or iterable of dict
+        episodes : Batch, dict, or an iterable of them
             Whole episodes from `rollout`, or for each one the arguments of `tell` by name. Add its
             actions' `log_probs` if the controller was random and you know them.
 
@@ -178,7 +186,11 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
             raise ValueError("only replay learns from other controllers: give hidden=(64, 64)")
         batch, before = foreign_episodes(episodes, self._told), self.state()
         try:
-            self.replay.learn(batch, self._replay_settings())
+            if self._has_unmeasured_start():
+                self.replay.remember(batch, self._replay_settings())
+            else:
+                self.replay.learn(batch, self._replay_settings(), is_own=False)
+                self.trials.start_again(self.policy.params)
         except BaseException:
             self.restore(before)
             raise
@@ -230,10 +242,8 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
             self.tuning.begin()
 
     def quota(self) -> Quota:
-        # The user's own policy is measured before it is changed, so that it can be compared.
-        is_known = self.trials or (self.replay and self.replay.memory)
-        is_measured = is_known or self.policy.is_untrained or self.tuning.is_active
-        episodes = max(self.episodes_per_update, 1 if is_measured else STARTING_TRIALS)
+        is_known = not self._has_unmeasured_start()
+        episodes = max(self.episodes_per_update, 1 if is_known else STARTING_TRIALS)
         return Quota(episodes=episodes, noise_hold=self.replay.noise_hold if self.replay else 1)
 
     def run_episodes(self, count: int, absorb: Callable[[Batch], None]) -> None:
@@ -300,6 +310,11 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
         measured, clarity = climb(self.store, self.propose, batch, settings)
         report |= measured
         return clarity
+
+    def _has_unmeasured_start(self) -> bool:
+        """The user's own policy is measured before it is changed, so that it can be compared."""
+        is_ours = self.policy.is_untrained or (self.replay and self.replay.has_learnt)
+        return not (is_ours or self.trials or self.tuning.is_active)
 
     def _replay_settings(self) -> ReplaySettings:
         lam = _REPLAY_LAM if self.lam is None else self.lam

@@ -1,8 +1,8 @@
 """Episodes that someone else ran, as a batch."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,9 @@ from fastpg.data.batch import Batch, episodes_from_state, join_episodes, split_e
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array, finite_array
 
+Logged: TypeAlias = Batch | Mapping[str, Any]
+
+_PER_STEP = ("observations", "actions", "rewards", "action_masks", "log_probs")
 _NEEDED = ("observations", "actions", "rewards", "terminated")
 _OPTIONAL = ("final_observation", "action_masks", "log_probs")
 
@@ -74,16 +77,10 @@ def logged_episode(
     )
 
 
-def foreign_episodes(
-    episodes: Batch | Iterable[Mapping[str, Any]], checked: Callable[..., Batch]
-) -> Batch:
+def foreign_episodes(episodes: Logged | Iterable[Logged], checked: Callable[..., Batch]) -> Batch:
     """Other controllers' episodes, each `checked`. Unknown log-probabilities are infinite."""
-    if isinstance(episodes, Batch):
-        if episodes.lengths is None:
-            raise ValueError("whole episodes are needed: collect the batch with episodes=")
-        episodes = map(_by_name, split_episodes(episodes))
     batches = []
-    for number, episode in enumerate([episodes] if isinstance(episodes, Mapping) else episodes):
+    for number, episode in enumerate(_one_by_one(episodes)):
         names = set(episode) if isinstance(episode, Mapping) else set()
         if not set(_NEEDED) <= names <= {*_NEEDED, *_OPTIONAL}:
             raise ValueError(
@@ -95,6 +92,8 @@ def foreign_episodes(
             log_probs, given = np.full(len(batch), np.inf, np.float32), episode.get("log_probs")
             if given is not None:
                 log_probs[:] = finite_array("log_probs", given, log_probs.shape)
+                if batch.actions.dtype.kind == "i" and log_probs.max() > 0:
+                    raise ValueError("log_probs of choices cannot be above 0; take their logarithm")
         except ValueError as error:
             raise ValueError(f"episode {number}: {error}") from None
         batches.append(dataclasses.replace(batch, log_probs=log_probs))
@@ -103,9 +102,15 @@ def foreign_episodes(
     return join_episodes(batches)
 
 
-def _by_name(episode: Batch) -> dict[str, Any]:
-    per_step = ("observations", "actions", "rewards", "action_masks", "log_probs")
-    return {name: getattr(episode, name) for name in per_step} | {
-        "terminated": episode.terminated[-1],
-        "final_observation": episode.ended.final_observations[0],
-    }
+def _one_by_one(episodes: Any) -> Iterator[Any]:
+    is_several = isinstance(episodes, Iterable) and not isinstance(episodes, Mapping)
+    for given in episodes if is_several else [episodes]:
+        if not isinstance(given, Batch):
+            yield given
+            continue
+        if given.lengths is None:
+            raise ValueError("whole episodes are needed: collect the batch with episodes=")
+        for episode in split_episodes(given):
+            ending = episode.terminated[-1], episode.ended.final_observations[0]
+            per_step = {name: getattr(episode, name) for name in _PER_STEP}
+            yield per_step | dict(zip(("terminated", "final_observation"), ending, strict=True))

@@ -236,10 +236,10 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
         self._options_behind_parts = read
 
     def _remake_parts(self, cause: str) -> None:
-        learnt = self.state()
+        learnt, is_kept = self.state(), self.has_experience
         self._make_parts()
         try:
-            if self.has_experience:
+            if is_kept:
                 self.restore(learnt)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"what the agent has learnt does not suit {cause}") from error

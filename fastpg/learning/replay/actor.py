@@ -36,6 +36,7 @@ class Actor:
         self._adam, self._policy = adam, policy.copy()
         policy, model, actions = self._policy, self._policy.model, policy.action_format
         policy.key, policy.draws = key, 0
+        policy.bounds = Policy.bounds  # the user's are for raw parameters, and apply at the end
         seen = typical.states[:, : model.inputs]
         self._whitening = None if model.table else Whitening(model.inputs)
         if self._whitening:

@@ -15,19 +15,33 @@ _FOLLOWING = 0.1  # how quickly the outputs' units follow the targets'
 _CAUTION = 0.25  # of the gap between the two estimates
 
 
-def value_networks(encoding: Encoding, lags: int, seed: int) -> Ensemble:
+class ValueNetworks(Ensemble):
     """They use tanh: unbounded ones diverge on states that only the model has visited."""
-    return Ensemble(2, (encoding.width(lags), _WIDTH, _WIDTH, 1), "tanh", seed, mixes=True)
+
+    saved = ("gamma",)
+
+    def __init__(self, encoding: Encoding, lags: int, seed: int) -> None:
+        super().__init__(2, (encoding.width(lags), _WIDTH, _WIDTH, 1), "tanh", seed, mixes=True)
+        self.gamma = 0.0
+
+    def follow_discount(self, gamma: float, steps: Steps) -> None:
+        """Move the values to the level that it implies, which may be far beyond their spread."""
+        rewards, survival = steps.rewards, 1 - steps.terminated.mean()
+        was, level = (float(rewards.mean() / (1 - each * survival)) for each in (self.gamma, gamma))
+        for member in self.members:
+            if self.is_new:
+                member.offset = was
+                member.scale = float(rewards.std() or np.abs(rewards).max() or 1)
+            member.offset += level - was
+        self.gamma = gamma
 
 
 class Critics:
-    """The value networks, for one update. They lean to the lower of their two estimates, since
-    a policy seeks out any excess.
-    """
+    """The networks in one update. They lean to the lower estimate, as a policy seeks any excess."""
 
     def __init__(
         self,
-        networks: Ensemble,
+        networks: ValueNetworks,
         encoding: Encoding,
         typical: Steps,
         steps: Steps,
@@ -36,11 +50,7 @@ class Critics:
     ) -> None:
         self._networks, self._encoding, self._gamma, self._lam = networks, encoding, gamma, lam
         rewards, terminated = steps.rewards, steps.terminated
-        if networks.is_new:
-            horizon = 1 / (1 - gamma * (1 - terminated.mean()))
-            for member in networks.members:
-                member.offset = float(horizon * rewards.mean())
-                member.scale = float(rewards.std() or np.abs(rewards).max() or 1)
+        networks.follow_discount(gamma, steps)
         networks.follow_inputs(encoding.inputs(typical.states, typical.actions), len(rewards))
         extremes = np.where(terminated, rewards, rewards / (1 - gamma))  # were it earned for ever
         self._possible = extremes.min(), extremes.max()

@@ -57,7 +57,7 @@ class Dynamics(Stateful):
 
 
 class Fit:
-    """Trains a model by `effort` gradient steps, and then predicts with it.
+    """Trains a model by so many `gradient_steps`, and then predicts with it.
 
     A *change* is the next observation less this one, less its mean, over its spread. It is a linear
     trend, plus as much of the networks' curvature as held-out steps bear out: each network is kept
@@ -74,7 +74,12 @@ class Fit:
     """
 
     def __init__(
-        self, model: Dynamics, steps: Steps, sample: Sample, effort: int, rng: np.random.Generator
+        self,
+        model: Dynamics,
+        steps: Steps,
+        sample: Sample,
+        gradient_steps: int,
+        rng: np.random.Generator,
     ) -> None:
         self.model, self.steps, self.sample = model, steps, sample
         encoding, weights = model.encoding, sample.weights[:, None]
@@ -100,7 +105,7 @@ class Fit:
             _Course(model.rewards, causes, steps.rewards, _FOR_REWARDS),
             _Course(model.events, reached, events, _FOR_EVENTS, is_needed=self.has_events),
         )
-        _study(courses, sample, effort, rng)
+        _study(courses, sample, gradient_steps, rng)
 
         predicted = np.array(model.changes.predictions(model.changes.whitening(inputs)))
         unseen = predicted[folds, np.arange(len(folds))]
@@ -142,7 +147,8 @@ class _Course(NamedTuple):
     is_needed: bool = True
 
     def lessons(self, rows: Array, minibatches: Minibatches) -> Iterator[Lesson]:
-        minibatches = minibatches._replace(epochs=minibatches.epochs * self.is_needed)
+        if not self.is_needed:  # an empty lesson, since each number of them is a kernel to compile
+            minibatches = minibatches._replace(epochs=0)
         white, targets = self.ensemble.whitening(self.inputs[rows]), self.targets[rows]
         for number, member in enumerate(self.ensemble.members):
             allowed = np.s_[:] if self.held_out_by is None else self.held_out_by[rows] != number
@@ -151,14 +157,14 @@ class _Course(NamedTuple):
 
 
 def _study(
-    courses: tuple[_Course, ...], sample: Sample, effort: int, rng: np.random.Generator
+    courses: tuple[_Course, ...], sample: Sample, gradient_steps: int, rng: np.random.Generator
 ) -> None:
     """Train all the networks side by side, at a rate that falls in stages."""
     typical = sample.typical(rng)
     for course in courses:
         course.ensemble.follow_inputs(course.inputs[typical], len(sample.rows))
     for share, slowdown in _STAGES:
-        wanted = int(share * effort + 1) * _BATCH_SIZE
+        wanted = int(share * gradient_steps + 1) * _BATCH_SIZE
         count = min(wanted, 4 * len(sample.rows), _MOST_ROWS)
         rows = sample.pick(count, rng)
         minibatches = Minibatches(round(wanted / count), _BATCH_SIZE, slowdown * _RATE)

@@ -1,6 +1,7 @@
 """Networks that learn the same thing from the same whitened inputs."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _MOST_GROWTH = 2.0  # of an input's weights, when its range widens
 class Ensemble(Stateful):
     """`count` networks of these `widths`, from the inputs' to the outputs'."""
 
-    saved = ("whitening", "members")
+    saved: ClassVar[tuple[str, ...]] = ("whitening", "members")
 
     def __init__(
         self, count: int, widths: Sequence[int], activation: str, seed: int, *, mixes: bool

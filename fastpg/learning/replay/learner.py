@@ -11,7 +11,7 @@ from fastpg.learning.minibatches import train
 from fastpg.learning.moves import allowed_params
 from fastpg.learning.optimizers import Adam
 from fastpg.learning.replay.actor import Actor
-from fastpg.learning.replay.critics import Critics, value_networks
+from fastpg.learning.replay.critics import Critics, ValueNetworks
 from fastpg.learning.replay.delays import LONGEST_DELAY, find_delay
 from fastpg.learning.replay.dynamics import Dynamics, Fit
 from fastpg.learning.replay.memory import Memory, Sample
@@ -24,7 +24,8 @@ from fastpg.runtime.state import State, Stateful
 
 # The work for a first episode. The n-th brings less news, and gets one over root n of it.
 _ROUNDS, _MODEL_STEPS = 220, 1500
-_LEAST_WORK, _MOST_WORK = 0.05, 8.0
+_LEAST_WORK, _LEAST_MODEL_WORK, _MOST_WORK = 0.05, 0.1, 8.0
+_DELAY_LOOKS = 5  # a delay is looked for after so many episodes, and then ever more rarely
 _CRITIC_ONLY_ROUNDS, _ACTOR_STATES = 5, 160
 _SLOWING_SHARE, _AVERAGED_SHARE = 0.5, 0.3  # of the rounds, at the end
 # Early values cannot be trusted far ahead, so the discount rises to the user's.
@@ -45,17 +46,22 @@ class ReplaySettings(NamedTuple):
 class ReplayLearner(Stateful):
     """Learns into a network policy, between episodes. docs/few-episodes.md gives the method."""
 
-    saved = ("memory", "lags", "dynamics", "values", "adam")
+    saved = ("memory", "lags", "dynamics", "values", "adam", "trials")
 
     def __init__(self, policy: Policy, key: int) -> None:
         self._policy, self._key, self._encoding = policy, key, Encoding(policy)
         self.memory, self.adam = Memory(), Adam(policy.params.size)
+        self.trials = 0  # the episodes that the policy itself has run
         self._adopt_model(Dynamics(self._encoding, 0, key))
+
+    @property
+    def has_learnt(self) -> bool:
+        return not self.values.is_new
 
     @property
     def noise_hold(self) -> int:
         """Noise that is drawn at every step averages out, so the first episodes hold each draw."""
-        return _SEARCH_HOLD if self.values.is_new and self._policy.is_untrained else 1
+        return 1 if self.has_learnt or not self._policy.is_untrained else _SEARCH_HOLD
 
     def restore(self, state: State) -> None:
         lags = whole_number("lags", state["lags"], least=0, most=LONGEST_DELAY)
@@ -63,11 +69,19 @@ class ReplayLearner(Stateful):
             self._adopt_model(Dynamics(self._encoding, lags, self._key))
         super().restore(state)
 
-    def learn(self, batch: Batch, settings: ReplaySettings) -> dict[str, float]:
-        """Keep these whole episodes, and learn from all that are kept."""
+    def remember(self, batch: Batch, settings: ReplaySettings) -> np.random.Generator:
+        """Keep these whole episodes. Returns the random numbers for learning from them."""
+        rng = np.random.default_rng([self._key, self.memory.episodes_seen])
+        self.memory.add(batch, settings.capacity, rng)
+        return rng
+
+    def learn(
+        self, batch: Batch, settings: ReplaySettings, *, is_own: bool = True
+    ) -> dict[str, float]:
+        """Keep these episodes, and learn from all that are kept. Only its own end exploration."""
         policy, memory, encoding = self._policy, self.memory, self._encoding
-        rng = np.random.default_rng([self._key, memory.episodes_seen])
-        memory.add(batch, settings.capacity, rng)
+        rng, trials = self.remember(batch, settings), len(batch.episode_lengths) if is_own else 0
+        self.trials += trials
         if self._is_still_searching():
             return {}
 
@@ -78,8 +92,8 @@ class ReplayLearner(Stateful):
         typical = steps.at(sample.typical(rng))
         rounds = int(_ROUNDS * settings.effort * self._work(batch)) + 1
         # A policy that is worth something is not given to critics that know nothing yet.
-        is_protected = self.values.is_new and not policy.is_untrained
-        waiting = _CRITIC_ONLY_ROUNDS + is_protected * rounds // 2
+        is_protected = not (self.has_learnt or policy.is_untrained)
+        waiting = _CRITIC_ONLY_ROUNDS + (rounds // 2 if is_protected else 0)
 
         horizon = _FIRST_HORIZON + _HORIZON_PER_EPISODE * memory.episodes_seen
         gamma = min(settings.gamma, 1 - 1 / horizon)
@@ -89,7 +103,7 @@ class ReplayLearner(Stateful):
             policy.observation_format.present(shown.observations, typical.rewards.shape),
             forget=True,
         )
-        self._narrow_noise(len(batch.episode_lengths))
+        self._narrow_noise(trials)
         actor = Actor(policy, self.adam, typical, steps, int(rng.integers(2**62)))
         paths = rounds_of_paths(actor, steps, sample, fit, rng)
         pace = min(_HASTY_EPISODES / memory.episodes_seen, 1) ** 0.5
@@ -98,34 +112,42 @@ class ReplayLearner(Stateful):
         params = allowed_params(policy, params)
         report = {"kl": float(policy.compare(shown, params)[1].mean()), "value_loss": value_loss}
         policy.params = params
+        report["discount"] = gamma
         return report | ({"model_skill": fit.skill, "delay": self.lags} if fit else {})
 
     def _is_still_searching(self) -> bool:
-        """Whether no episode has yet shown what the task is about."""
-        may_search = self.values.is_new and self.memory.episodes_seen < _SEARCH_EPISODES
-        return may_search and not gives_a_lead(self._policy.action_format, self.memory.batch)
+        """Whether no episode has yet shown what the task is about.
+
+        Rewards that depend on the action alone are usually a charge for it, but may be the task.
+        """
+        batch = self.memory.batch
+        if self.has_learnt or gives_a_lead(self._policy.action_format, batch):
+            return False
+        return self.trials < _SEARCH_EPISODES or not np.ptp(batch.rewards)
 
     def _work(self, batch: Batch) -> float:
-        """How much the newest episodes call for. New networks need at least a first episode's."""
-        seen, count = self.memory.episodes_seen, len(batch.episode_lengths)
-        by_number = (np.arange(seen - count + 1, seen + 1) ** -0.5).sum()
+        """How much the newest episodes call for. To new networks, all episodes are new."""
+        seen = self.memory.episodes_seen
+        first = seen - len(batch.episode_lengths) if self.has_learnt else 0
+        by_number = (np.arange(first + 1, seen + 1) ** -0.5).sum()
         by_steps = min(len(batch) / len(self.memory), 1) ** 0.5
-        return float(min(max(by_number, by_steps, _LEAST_WORK, self.values.is_new), _MOST_WORK))
+        return float(np.clip(max(by_number, by_steps), _LEAST_WORK, _MOST_WORK))
 
     def _fit_model(
         self, sample: Sample, work: float, effort: float, rng: np.random.Generator
     ) -> Fit:
         """If older actions seem to matter, a model that sees them takes over if it does better."""
 
-        def fitted(model: Dynamics, work: float) -> Fit:
+        def fitted(model: Dynamics) -> Fit:
             steps = self._encoding.steps(self.memory.batch, sample.rows, model.lags)
-            return Fit(model, steps, sample, int(_MODEL_STEPS * effort * max(work, 0.1)), rng)
+            share = max(work, 1 if model.changes.is_new else _LEAST_MODEL_WORK)
+            return Fit(model, steps, sample, int(_MODEL_STEPS * effort * share), rng)
 
-        fit = fitted(self.dynamics, work)
-        if rng.random() < 5 * work**2:  # ever more rarely
+        fit = fitted(self.dynamics)
+        if rng.random() < _DELAY_LOOKS * work**2:
             lags = find_delay(self._encoding, self.memory.batch, sample.rows, fit.surprises)
             if lags > self.lags:
-                rival = fitted(Dynamics(self._encoding, lags, self._key), max(work, 1))
+                rival = fitted(Dynamics(self._encoding, lags, self._key))
                 if rival.mean_surprise < fit.mean_surprise:
                     self._adopt_model(rival.model)
                     return rival
@@ -134,7 +156,7 @@ class ReplayLearner(Stateful):
     def _adopt_model(self, model: Dynamics) -> None:
         """The critics see as many past actions as it does, and so start again."""
         self.dynamics, self.lags = model, model.lags
-        self.values = value_networks(self._encoding, model.lags, self._key + 1)
+        self.values = ValueNetworks(self._encoding, model.lags, self._key + 1)
 
     def _narrow_noise(self, episodes: int) -> None:
         policy = self._policy

@@ -18,7 +18,7 @@ MOST_SAMPLED = 12_000  # steps, which bounds an update's cost however many are k
 _RUN = 64  # consecutive steps that are sampled together
 _FOLD_RUN = 4  # and that are held out together, since neighbours are much alike
 _MOST_TYPICAL = 4096
-_RUNAWAY = 20.0  # times the range of the best episode and the starts
+_FAR, _VERY_FAR = 20.0, 1e3  # times the range of the best episode and the starts
 _LEAST_AGE = 3.0  # in episodes
 
 
@@ -119,14 +119,22 @@ class Memory(Stateful):
 def _is_runaway(batch: Batch, rows: Array) -> Array:
     """Whether each of these steps is part of a blow-up, which would swamp the others' scale.
 
-    An episode that was ended early has shown where its task's limits are, and is kept whole.
+    It is if it lies far beyond the starts and the best episode, and is punished for that or lies
+    very far. An episode that ended early has shown where the task's limits are, and is kept whole.
     """
     lengths, is_first = batch.episode_lengths, batch.times == 0
     episodes = np.cumsum(is_first) - 1
-    usual = batch.observations[is_first | (episodes == batch.episode_returns.argmax())]
-    usual = usual.reshape(len(usual), -1).astype(np.float64)
-    reach = _RUNAWAY * np.ptp(usual, axis=0)
-    distances = np.abs(batch.next_observations[rows].reshape(len(rows), -1) - usual.mean(axis=0))
-    is_far = 2 * (distances > reach)[:, reach > 0].sum(axis=1) > np.count_nonzero(reach)
     ran_on = batch.truncated[batch.ended.rows] | (lengths == lengths.max())
+    is_usual = is_first | (episodes == np.where(ran_on, batch.episode_returns, -np.inf).argmax())
+    usual = batch.observations[is_usual].reshape(is_usual.sum(), -1).astype(np.float64)
+    if not (varies := np.ptp(usual, axis=0) > 0).any():
+        return np.zeros(len(rows), np.bool_)
+    reached, usual = (
+        batch.next_observations[rows].reshape(len(rows), -1)[:, varies],
+        usual[:, varies],
+    )
+    distances = np.median(np.abs(reached - usual.mean(axis=0)) / np.ptp(usual, axis=0), axis=1)
+    earned = batch.rewards[is_usual]
+    is_punished = batch.rewards[rows] < earned.min() - _FAR * np.ptp(earned)
+    is_far = distances > np.where(is_punished, _FAR, _VERY_FAR)
     return np.asarray(is_far & ran_on[episodes[rows]] & ~is_first[rows])

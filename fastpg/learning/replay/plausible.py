@@ -3,11 +3,13 @@
 import numpy as np
 
 from fastpg.learning.linear_algebra import cross_products
+from fastpg.learning.replay.whitening import WIDEST
 from fastpg.runtime.arrays import Array
 
 _TAIL, _MARGIN = 0.1, 2.0  # numbers may go this many tails beyond those seen
 _EXACT = 1e-8  # the variance of a relation that holds but for rounding
-_WIDEST, _ROWS_PER_COLUMN = 128, 4
+_LARGEST_COUNT = 2**20  # not far beyond it, every float32 is whole
+_ROWS_PER_TERM = 4
 
 
 def plausible_range(seen: Array) -> tuple[Array, Array]:
@@ -27,12 +29,12 @@ class Plausible:
     """
 
     def __init__(self, seen: Array) -> None:
-        self._is_whole = (seen == np.round(seen)).all(axis=0)
+        self._is_whole = ((seen == np.round(seen)) & (np.abs(seen) < _LARGEST_COUNT)).all(axis=0)
         extremes = seen.min(axis=0), seen.max(axis=0)
         self._range = np.where(self._is_whole, extremes, plausible_range(seen))
 
         self._amounts = np.flatnonzero(~self._is_whole & (extremes[0] < extremes[1]))
-        if len(self._amounts) > min(_WIDEST, len(seen) // _ROWS_PER_COLUMN // 2):
+        if len(self._amounts) > min(WIDEST, len(seen) // _ROWS_PER_TERM) // 2:
             self._amounts = self._amounts[:0]
         amounts = seen[:, self._amounts].astype(np.float64)
         self._mean, self._spread = amounts.mean(axis=0), amounts.std(axis=0)

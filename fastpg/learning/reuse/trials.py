@@ -76,7 +76,9 @@ class Trials(Stateful):
         tried = self.count - self.first
         if tried <= STARTING_TRIALS:
             self.best_params = params.copy() if tried == 1 else self.best_params
-            self.best_bound = _lower_bound(self.table(self.first)[:, 0])
+            is_unchanged = (self.recent_params[-tried:] == params).all()
+            returns = self.table(self.first)[:, 0]
+            self.best_bound = _lower_bound(returns) if self._averages or is_unchanged else -math.inf
         elif (pooled := min(tried - STARTING_TRIALS, POOLED_TRIALS)) >= STARTING_TRIALS:
             returns, tried_params = (
                 self.table(self.count - pooled)[:, 0],
