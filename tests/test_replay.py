@@ -1,5 +1,7 @@
 """ImportanceSamplingPG with a network policy, as users meet it."""
 
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
@@ -293,3 +295,9 @@ def test_bounds_on_the_parameters_bind_only_at_the_end():
     bounded.policy.bounds = -reach, reach
     bounded.learn(episodes=1)
     np.testing.assert_array_equal(bounded.policy.params, free.policy.params)
+
+
+def test_a_stored_checkpoint_goes_on():
+    agent = fastpg.load(Path(__file__).parent / "checkpoints/format-3-replay.npz")
+    assert (len(agent.replay.memory), agent.replay.has_learnt) == (200, True)
+    assert agent.learn(episodes=1).model_skill[-1] > 0.5
