@@ -107,7 +107,7 @@ def test_episodes_needed(report, name):
     seconds = np.median([each.cpu_seconds for each in runs])
     report(f"{counts(runs)} (target {budget(name)}); {seconds:.2f} CPU s an episode")
     report(
-        f"{holding} of 10 hold at {later}: {sorted(round(each.scores[later], 1) for each in runs)}"
+        f"{holding} of 10 hold at {later}: {sorted(round(float(each.scores[later]), 1) for each in runs)}"
     )
     assert np.median([each.needed for each in runs]) <= budget(name)
     assert holding >= 9
