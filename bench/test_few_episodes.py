@@ -106,9 +106,8 @@ def test_episodes_needed(report, name):
     holding = sum(each.scores[later] >= TASKS[name].threshold for each in runs)
     seconds = np.median([each.cpu_seconds for each in runs])
     report(f"{counts(runs)} (target {budget(name)}); {seconds:.2f} CPU s an episode")
-    report(
-        f"{holding} of 10 hold at {later}: {sorted(round(float(each.scores[later]), 1) for each in runs)}"
-    )
+    final = sorted(round(float(each.scores[later]), 1) for each in runs)
+    report(f"{holding} of 10 hold at {later}: {final}")
     assert np.median([each.needed for each in runs]) <= budget(name)
     assert holding >= 9
 

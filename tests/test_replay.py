@@ -84,10 +84,14 @@ def test_pendulum_is_swung_up_in_a_few_episodes():
     assert not history.delay.any()
 
 
-def test_termination_is_avoided_with_discrete_actions():
+def test_a_host_need_not_tell_where_it_terminated():
     agent = quick("CartPole-v1", hidden=(32, 32), effort=0.3)
-    agent.learn(episodes=16)
-    assert greedy_return(agent) > 200
+    for seed in range(16):
+        ran = fastpg.rollout("CartPole-v1", agent.policy, episodes=1, seed=seed)
+        fell, steps = ran.terminated[-1], (ran.observations, ran.actions, ran.rewards)
+        final = None if fell else ran.next_observations[-1]
+        agent.tell(*steps, terminated=fell, final_observation=final)
+    assert greedy_return(agent) > 100  # an untrained policy lasts about 10 steps
 
 
 @pytest.mark.parametrize("model", [True, False])
@@ -301,3 +305,17 @@ def test_a_stored_checkpoint_goes_on():
     agent = fastpg.load(Path(__file__).parent / "checkpoints/format-3-replay.npz")
     assert (len(agent.replay.memory), agent.replay.has_learnt) == (200, True)
     assert agent.learn(episodes=1).model_skill[-1] > 0.5
+
+
+def test_a_run_resumes_whichever_way_the_actions_keys_are_listed(tmp_path):
+    parts = [("gear", Discrete(3)), ("push", Box(2, 5, (1,)))]
+    agent = quick(fastpg.Spaces(Box(-9, 9, (3,)), Dict(parts)))
+    episode = logged(actions={"gear": np.arange(30) % 3, "push": np.linspace(2, 5, 30)[:, None]})
+    agent.tell(**episode)
+    agent.save(tmp_path / "agent")
+    resumed = fastpg.load(
+        tmp_path / "agent", env=fastpg.Spaces(Box(-9, 9, (3,)), Dict(parts[::-1]))
+    )
+    for each in (agent, resumed):
+        each.tell(**episode)
+    np.testing.assert_array_equal(resumed.policy.params, agent.policy.params)

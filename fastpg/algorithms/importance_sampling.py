@@ -95,7 +95,7 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
     )
     lam: Real[float | None] = Real(
         None,
-        "How much of later TD errors is added; by default the data decide.",
+        "How much of later TD errors is added; by default the data decide, or for replay 0.9.",
         optional(fraction),
     )
     window: Option[int | None] = Option(30, "Episodes that are kept.", optional(whole_number))
@@ -153,14 +153,14 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
     @property
     def best_policy(self) -> Policy:
         """A copy of the policy that the trials vouch for. When tuning, that is `policy` itself."""
-        best = self.policy.copy()
+        best, trials = self.policy.copy(), self.trials
         # Replay moves on before there are enough trials to vouch for anything it has learnt.
-        has_none = self.trials.best_bound == -math.inf or best.model.is_constant(
-            self.trials.best_params
-        )
-        is_outgrown = self.replay and has_none
-        if self.trials and not self.tuning.is_active and not is_outgrown:
-            best.params = best.within_bounds(self.trials.best_params)
+        if self.replay and (
+            trials.best_bound == -np.inf or best.model.is_constant(trials.best_params)
+        ):
+            return best
+        if trials and not self.tuning.is_active:
+            best.params = best.within_bounds(trials.best_params)
         return best
 
     def preload(self, episodes: Logged | Iterable[Logged]) -> None:
@@ -292,9 +292,9 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
         )
         for trial in zip(batch.episode_returns, batch.episode_lengths, ran, strict=True):
             self.trials.add(*trial)
-        report: dict[str, float] = {}
         if self.replay:
             return self.replay.learn(batch, self._replay_settings())
+        report: dict[str, float] = {}
         if tuning.is_active:
             tuning.learn(batch, functools.partial(self._climb, report=report))
         else:

@@ -19,7 +19,6 @@ from fastpg.runtime.arrays import Array
 _DRAWS = 4  # actions that are compared in each state
 _EPOCHS, _BATCH_SIZE, _RATE = 3, 160, 2.5e-3
 _PULL_TO_EVEN, _PULL_TO_RANGE = 0.1, 0.3  # the anchors' weights, beside advantages of about 1
-
 _ANCHOR_REACH = 2.0  # standard deviations
 _SURROGATE, _CLIP_RANGE = Loss(clipped_surrogate), 0.6
 
@@ -67,9 +66,7 @@ class Actor:
         return self._policy.choose(self._seen(states), masks)[1:]
 
     def log_probs(self, steps: Steps) -> Array:
-        taken = Decisions(
-            self._seen(steps.states), steps.masks, steps.masks.shape[1], steps.actions
-        )
+        taken = steps.decisions(self._seen(steps.states))
         return self._policy.log_probs_of(taken, self._policy.params)
 
     def lesson(

@@ -89,7 +89,11 @@ class Fit:
         self.drift = (weights * changes).sum(axis=0)
         self.spread = 1.25 * (weights * np.abs(changes - self.drift)).sum(axis=0)  # as an s.d.
         changes = (changes - self.drift) / np.where(self.spread > 0, self.spread, np.inf)
-        self._trend = Trend(inputs, changes, sample.weights)
+        # A host need not tell the state in which it terminated, so the trend stands in for that.
+        untold = steps.terminated & (reached == encoding.observations(steps.states)).all(axis=1)
+        self._trend = Trend(inputs, changes, np.where(untold, 0, sample.weights))
+        changes[untold] = self._trend(inputs[untold])
+        reached = reached + untold[:, None] * np.float32(self.drift + self.spread * changes)
         curved = changes - self._trend(inputs)
 
         causes = _causes_of_reward(inputs, reached, changes, steps.terminated)

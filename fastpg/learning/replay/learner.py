@@ -65,8 +65,8 @@ class ReplayLearner(Stateful):
 
     def restore(self, state: State) -> None:
         lags = whole_number("lags", state["lags"], least=0, most=LONGEST_DELAY)
-        if lags != self.lags:
-            self._adopt_model(Dynamics(self._encoding, lags, self._key))
+        self._encoding = Encoding(self._policy)  # whose keys may have come back in another order
+        self._adopt_model(Dynamics(self._encoding, lags, self._key))
         super().restore(state)
 
     def remember(self, batch: Batch, settings: ReplaySettings) -> np.random.Generator:
@@ -78,7 +78,7 @@ class ReplayLearner(Stateful):
     def learn(
         self, batch: Batch, settings: ReplaySettings, *, is_own: bool = True
     ) -> dict[str, float]:
-        """Keep these episodes, and learn from all that are kept. Only its own end exploration."""
+        """Keep these episodes, and learn from all that are kept. Logs do not narrow the noise."""
         policy, memory, encoding = self._policy, self.memory, self._encoding
         rng, trials = self.remember(batch, settings), len(batch.episode_lengths) if is_own else 0
         self.trials += trials
@@ -98,11 +98,9 @@ class ReplayLearner(Stateful):
         horizon = _FIRST_HORIZON + _HORIZON_PER_EPISODE * memory.episodes_seen
         gamma = min(settings.gamma, 1 - 1 / horizon)
         critics = Critics(self.values, encoding, typical, steps, gamma, settings.lam)
-        shown = encoding.decisions(typical)
-        policy.observe(
-            policy.observation_format.present(shown.observations, typical.rewards.shape),
-            forget=True,
-        )
+        shown = typical.decisions(encoding.observations(typical.states))
+        seen = policy.observation_format.present(shown.observations, typical.rewards.shape)
+        policy.observe(seen, forget=True)
         self._narrow_noise(trials)
         actor = Actor(policy, self.adam, typical, steps, int(rng.integers(2**62)))
         paths = rounds_of_paths(actor, steps, sample, fit, rng)
@@ -110,9 +108,8 @@ class ReplayLearner(Stateful):
         params, value_loss = _practise(actor, critics, paths, waiting, rounds, pace, rng)
 
         params = allowed_params(policy, params)
-        report = {"kl": float(policy.compare(shown, params)[1].mean()), "value_loss": value_loss}
-        policy.params = params
-        report["discount"] = gamma
+        kl, policy.params = float(policy.compare(shown, params)[1].mean()), params
+        report = {"kl": kl, "value_loss": value_loss, "discount": gamma}
         return report | ({"model_skill": fit.skill, "delay": self.lags} if fit else {})
 
     def _is_still_searching(self) -> bool:

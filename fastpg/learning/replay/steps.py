@@ -33,6 +33,9 @@ class Steps(NamedTuple):
     def at(self, rows: Array) -> "Steps":
         return Steps._make(array.take(rows, axis=0) for array in self)
 
+    def decisions(self, observations: Array) -> Decisions:
+        return Decisions(observations, self.masks, self.masks.shape[1], self.actions)
+
 
 class Paths(NamedTuple):
     """Steps with the leading shape [time, paths]. A path is `live` until it ends."""
@@ -83,10 +86,6 @@ class Encoding:
 
     def observations(self, states: Array) -> Array:
         return np.ascontiguousarray(states[:, : self.observed])
-
-    def decisions(self, steps: Steps) -> Decisions:
-        seen = self.observations(steps.states)
-        return Decisions(seen, steps.masks, steps.masks.shape[1], steps.actions)
 
     def following(self, states: Array, actions: Array, observations: Array) -> Array:
         """The states that are reached: a new observation, and one more action in the past."""
