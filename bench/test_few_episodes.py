@@ -156,7 +156,7 @@ def test_unseen_plant(report, name):
     """Median greedy returns. PPO, with hundreds of times the steps, shows what can be reached."""
 
     def medians(kind, checkpoints, **options):
-        jobs = [(name, seed, checkpoints, kind, options) for seed in SEEDS[:5]]
+        jobs = [(name, seed, checkpoints, kind, options) for seed in SEEDS]
         return np.median(side_by_side(returns_on_plant, jobs), axis=0).round(1)
 
     with_model, without = (
