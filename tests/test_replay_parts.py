@@ -127,3 +127,10 @@ def test_long_journeys_are_no_blow_up_beside_a_short_failure(rng):
         return logged_episode(policy, *steps, terminated=length == 3, final_observation=seen[-1])
 
     assert len(remembered(join_episodes([*map(episode, (3, 500, 500))]), rng).rows) == 1003
+
+
+@pytest.mark.parametrize("mixes", [True, False])
+def test_an_input_that_was_all_but_zero_cannot_overflow(rng, mixes):
+    whitening, typical = Whitening(2, mixes), np.float32([[each, 3e-18] for each in range(9)])
+    whitening.fit(typical, len(typical))
+    assert np.abs(whitening(np.float32([[1, 10]]))).max() < 1e4

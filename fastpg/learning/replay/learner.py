@@ -30,6 +30,7 @@ _CRITIC_ONLY_ROUNDS, _ACTOR_STATES = 5, 160
 _SLOWING_SHARE, _AVERAGED_SHARE = 0.5, 0.3  # of the rounds, at the end
 # Early values cannot be trusted far ahead, so the discount rises to the user's.
 _FIRST_HORIZON, _HORIZON_PER_EPISODE = 25, 2
+_FIRST_SHARE_OF_LIMIT, _EPISODES_PER_LIMIT = 0.2, 150
 _NARROWEST, _NARROWING = 0.3, 0.9  # of the first noise; and what each episode leaves of the rest
 _HASTY_EPISODES = 3  # after these, the learning rates fall as one over the root of the episodes
 _SEARCH_HOLD, _SEARCH_EPISODES = 10, 10
@@ -95,8 +96,7 @@ class ReplayLearner(Stateful):
         is_protected = not (self.has_learnt or policy.is_untrained)
         waiting = _CRITIC_ONLY_ROUNDS + (rounds // 2 if is_protected else 0)
 
-        horizon = _FIRST_HORIZON + _HORIZON_PER_EPISODE * memory.episodes_seen
-        gamma = min(settings.gamma, 1 - 1 / horizon)
+        gamma = min(settings.gamma, 1 - 1 / self._horizon())
         critics = Critics(self.values, encoding, typical, steps, gamma, settings.lam)
         shown = typical.decisions(encoding.observations(typical.states))
         seen = policy.observation_format.present(shown.observations, typical.rewards.shape)
@@ -121,6 +121,18 @@ class ReplayLearner(Stateful):
         if self.has_learnt or gives_a_lead(self._policy.action_format, batch):
             return False
         return self.trials < _SEARCH_EPISODES or not np.ptp(batch.rewards)
+
+    def _horizon(self) -> float:
+        """How far ahead values can be trusted. Beyond a time limit, they rest on no real step."""
+        seen, batch = self.memory.episodes_seen, self.memory.batch
+        horizon, longest = (
+            _FIRST_HORIZON + _HORIZON_PER_EPISODE * seen,
+            batch.episode_lengths.argmax(),
+        )
+        if not batch.truncated[batch.ended.rows[longest]]:
+            return horizon
+        share = _FIRST_SHARE_OF_LIMIT + seen / _EPISODES_PER_LIMIT
+        return float(np.clip(share * batch.episode_lengths[longest], _FIRST_HORIZON, horizon))
 
     def _work(self, batch: Batch) -> float:
         """How much the newest episodes call for. To new networks, all episodes are new."""

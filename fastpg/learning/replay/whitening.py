@@ -13,6 +13,7 @@ from fastpg.runtime.state import Stateful
 
 WIDEST = 256  # nothing that is cubic in the number of inputs is done beyond it
 _LEAST_VARIANCE = 0.002  # of a direction, so that none is stretched beyond about 20 times
+_FARTHEST = 100.0  # in spreads; an event too rare to be typical could otherwise overflow a network
 
 
 class Whitening(Stateful):
@@ -30,6 +31,7 @@ class Whitening(Stateful):
     def fit(self, typical: Array, steps: int) -> None:
         """The fewer `steps` lie behind the rows, the less is any direction stretched."""
         self.standardizer.observe(typical, forget=True)
+        self.standardizer.limit = _FARTHEST
         if self._mixes:
             standard = self._standard(typical)
             variances, axes = np.linalg.eigh(cross_products(standard, standard) / len(typical))
@@ -55,7 +57,8 @@ class Whitening(Stateful):
         return np.vstack([unmixed, raw[-1] + self._shift_through(raw[:-1])])
 
     def _standard(self, rows: Array) -> Array:
-        return np.asarray((rows - self.standardizer.shift) * self.standardizer.scale)
+        standard = (rows - self.standardizer.shift) * self.standardizer.scale
+        return np.asarray(standard.clip(-_FARTHEST, _FARTHEST))
 
     def _shift_through(self, weights: Array) -> Array:
         return np.asarray((self.standardizer.shift[:, None] * weights).sum(axis=0))
