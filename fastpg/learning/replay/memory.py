@@ -19,6 +19,7 @@ _RUN = 64  # consecutive steps that are sampled together
 _FOLD_RUN = 4  # and that are held out together, since neighbours are much alike
 _MOST_TYPICAL = 4096
 _FAR, _VERY_FAR = 20.0, 1e3  # times the range of the best episode and the starts
+_OPENING, _LONG = 30, 200  # the first steps of an episode that is longer than that weigh more
 _LEAST_AGE = 3.0  # in episodes
 
 
@@ -92,6 +93,9 @@ class Memory(Stateful):
         lengths, times = self.batch.episode_lengths, self.batch.times
         ages = self.episodes_seen - self._numbers + _LEAST_AGE
         weights = np.repeat((lengths * ages) ** -0.5, lengths)
+        # A long success is mostly spent at rest, and the way there from the start must not be lost.
+        boosts = np.repeat(np.maximum(lengths / _LONG, 1) ** 1.5, lengths)
+        weights = np.where(times < _OPENING, boosts * weights, weights)
         chances = np.minimum(weights * (MOST_SAMPLED / weights.sum()), 1)
         if len(self) <= MOST_SAMPLED:
             chances[:] = 1
