@@ -20,7 +20,15 @@ _DRAWS = 4  # actions that are compared in each state
 _EPOCHS, _BATCH_SIZE, _RATE = 3, 160, 2.5e-3
 _PULL_TO_EVEN, _PULL_TO_RANGE = 0.1, 0.3  # the anchors' weights, beside advantages of about 1
 _ANCHOR_REACH = 2.0  # standard deviations
-_SURROGATE, _CLIP_RANGE = Loss(clipped_surrogate), 0.6
+_CLIP_RANGE = 0.6
+
+
+def _surrogate(log_ratio: Array, advantage: Array, clip_range: float) -> Array:
+    """An anchor may start so unlikely that its ratio would overflow within a round."""
+    return clipped_surrogate(np.minimum(log_ratio, 20), advantage, clip_range)
+
+
+_SURROGATE = Loss(_surrogate)
 
 
 class Actor:
