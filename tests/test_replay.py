@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from test_units import PROBES, Drift, Units
-from toys import Counter, Noise, random_policy
+from toys import Counter, Noise
 
 import fastpg
 from fastpg import ImportanceSamplingPG
@@ -319,9 +319,3 @@ def test_a_run_resumes_whichever_way_the_actions_keys_are_listed(tmp_path):
     for each in (agent, resumed):
         each.tell(**episode)
     np.testing.assert_array_equal(resumed.policy.params, agent.policy.params)
-
-
-def test_a_policy_that_is_all_too_certain_does_not_overflow():
-    policy = random_policy("CartPole-v1", hidden=(64, 64), scale=30, activation="relu")
-    agent = ImportanceSamplingPG("CartPole-v1", policy, effort=0.02, seed=0)
-    assert agent.learn(episodes=5).kl[-1] > 0

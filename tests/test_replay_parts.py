@@ -7,6 +7,7 @@ from toys import Counter
 import fastpg
 from fastpg.data.batch import join_episodes
 from fastpg.learning.minibatches import Minibatches, train
+from fastpg.learning.optimizers import Adam
 from fastpg.learning.replay.actor import Actor
 from fastpg.learning.replay.dynamics import Dynamics, Fit
 from fastpg.learning.replay.ensemble import Ensemble
@@ -134,3 +135,14 @@ def test_an_input_that_was_all_but_zero_cannot_overflow(rng, mixes):
     whitening, typical = Whitening(2, mixes), np.float32([[each, 3e-18] for each in range(9)])
     whitening.fit(typical, len(typical))
     assert np.abs(whitening(np.float32([[1, 10]]))).max() < 1e4
+
+
+def test_an_action_that_was_all_but_impossible_does_not_overflow():
+    policy = fastpg.CategoricalPolicy("CartPole-v1", hidden=(4,), seed=0)
+    batch = fastpg.rollout("CartPole-v1", policy, episodes=1, seed=0)
+    steps = Encoding(policy).steps(batch, np.arange(len(batch)), 0)
+    actor = Actor(policy, Adam(policy.params.size), steps, steps, 0)
+    lesson = actor.lesson(steps.states, steps.masks, lambda _, actions: 1.0 * actions, pace=1)
+    lesson.behavior.log_probs[:] = -200
+    train(lesson)
+    assert np.isfinite(lesson.trainee.model.params).all()
