@@ -180,20 +180,20 @@ def split_episodes(batch: Batch) -> list[Batch]:
 def some_episodes(batch: Batch, first: int, stop: int) -> Batch:
     """A range of a batch's whole episodes."""
     steps = slice(*(int(batch.episode_lengths[:end].sum()) for end in (first, stop)))
-    ranges = dict.fromkeys(_PER_EPISODE, slice(first, stop))
-    arrays = episodes_state(batch).items()
-    return episodes_from_state({k: v if v is None else v[ranges.get(k, steps)] for k, v in arrays})
+    return _selected(episodes_state(batch), slice(first, stop), steps)
 
 
 def chosen_steps(batch: Batch, kept: Array) -> Batch:
     """The last `kept[i]` steps of each whole episode. An episode with none is left out."""
     lengths = batch.episode_lengths
     steps = batch.times >= np.repeat(lengths - kept, lengths)
-    episodes = dict.fromkeys(_PER_EPISODE, kept > 0)
-    arrays = (episodes_state(batch) | {"lengths": kept}).items()
-    return episodes_from_state(
-        {k: v if v is None else v[episodes.get(k, steps)] for k, v in arrays}
-    )
+    return _selected(episodes_state(batch) | {"lengths": kept}, kept > 0, steps)
+
+
+def _selected(state: State, episodes: Array | slice, steps: Array | slice) -> Batch:
+    picks = dict.fromkeys(_PER_EPISODE, episodes)
+    arrays = {k: v if v is None else v[picks.get(k, steps)] for k, v in state.items()}
+    return episodes_from_state(arrays)
 
 
 def join_episodes(batches: Sequence[Batch]) -> Batch:
