@@ -1,4 +1,4 @@
-"""A network that learns to predict numbers, whatever their units and those of its inputs."""
+"""A network that learns to predict numbers, whatever their units."""
 
 from collections.abc import Sequence
 from typing import ClassVar
