@@ -17,7 +17,7 @@ from unseen_plants import PLANTS
 import fastpg
 from fastpg.learning.replay import critics
 
-SEEDS = range(100, 110)
+SEEDS = range(200, 210)
 TARGETS = {
     "Pendulum": 3,
     "swing-up": 10,

@@ -51,25 +51,26 @@ def tanker():
     return fastpg.NumbaEnv(reset, step, **spaces, state_size=7, max_steps=120)
 
 
-def juggler():
-    """Contact: bounce a ball on a paddle so that it flies to 0.5 m, no lower and no higher."""
+def crane():
+    """Contact: lower a load onto a deck, gently, and let it rest there.
+
+    The deck stops it dead, and a touchdown faster than 0.4 m/s rebounds and is fined.
+    """
 
     def reset(state, params, rng):
-        state[0], state[1], state[2] = rng.uniform(0.15, 0.9), 0.0, 0.0
+        state[0], state[1] = rng.uniform(1.0, 3.0), rng.uniform(-0.5, 0.5)
 
     def step(state, action, params, rng):
-        for _ in range(4):
-            speed = action[0] if abs(state[2] + 0.01 * action[0]) < 0.1 else 0.0
-            state[2] += 0.01 * speed
-            state[1] -= 0.0981
-            state[0] += 0.01 * state[1]
-            if state[0] < state[2] and state[1] < speed:
-                state[0], state[1] = state[2], speed + 0.7 * (speed - state[1])
-        apex = state[0] + state[1] ** 2 / 19.62
-        return math.exp(-(((apex - 0.5) / 0.15) ** 2)), False
+        state[1] += 0.1 * (action[0] / 800 - 9.81 - 0.3 * state[1])
+        state[0] += 0.1 * state[1]
+        if state[0] > 0:
+            return -0.3 * min(state[0], 5.0), False
+        speed = -state[1]
+        state[0], state[1] = 0.0, 0.8 * speed if speed > 0.4 else 0.0
+        return (1.0 if speed <= 0.4 else -3 * speed), False
 
-    spaces = {"observation_space": gauges(3), "action_space": Box(-1, 1, (1,))}
-    return fastpg.NumbaEnv(reset, step, **spaces, state_size=3, max_steps=120)
+    spaces = {"observation_space": gauges(2), "action_space": Box(5000, 11_000, (1,))}
+    return fastpg.NumbaEnv(reset, step, **spaces, state_size=2, max_steps=100)
 
 
-PLANTS = {"levitator": levitator, "tanker": tanker, "juggler": juggler}
+PLANTS = {"levitator": levitator, "tanker": tanker, "crane": crane}

@@ -14,7 +14,7 @@ from fastpg.learning.replay.ensemble import Ensemble
 from fastpg.learning.replay.memory import MOST_SAMPLED, Memory
 from fastpg.learning.replay.paths import Imagination
 from fastpg.learning.replay.plausible import Plausible
-from fastpg.learning.replay.steps import Encoding
+from fastpg.learning.replay.steps import Encoding, Paths
 from fastpg.learning.replay.whitening import Whitening
 from fastpg.sampling.logged import logged_episode
 
@@ -83,6 +83,35 @@ def test_acting_as_before_replays_what_happened(rng):
     np.testing.assert_allclose(path.rewards[:, 0], steps.rewards[50:55], atol=1e-3)
 
 
+def test_no_step_is_imagined_where_an_impact_is_likely(rng):
+    policy = fastpg.GaussianPolicy("Pendulum-v1", hidden=(4,))
+    seen = rng.uniform(-1, 1, (3000, 3))
+    bounces = np.where(seen[:, 0] < -0.9, rng.normal(0, 3, 3000), 0)
+    reached = seen + 0.1 * seen[:, [1, 2, 0]] + bounces[:, None]
+    batch = join_episodes(
+        [
+            logged_episode(policy, [now], [[0]], [0], terminated=False, final_observation=then)
+            for now, then in zip(seen, reached, strict=True)
+        ]
+    )
+    encoding, sample = Encoding(policy), remembered(batch, rng)
+    steps = encoding.steps(batch, sample.rows, 0)
+    fit = Fit(Dynamics(encoding, 0, 0), steps, sample, 500, rng)
+    paths = Imagination(fit, Actor(policy, None, steps, steps, 0), rng).paths(np.arange(3000), 4)
+    assert fit.is_sure[seen[:, 0] > -0.6].mean() > 0.99
+    assert paths.live_steps().states[:, 0].min() > -0.9
+
+
+def test_choices_are_judged_as_the_greedy_policy_makes_them():
+    policy = fastpg.CategoricalPolicy("CartPole-v1", hidden=(4,), seed=0)
+    policy.params = np.append(policy.params[:-2], [0, 0.1])
+    batch = fastpg.rollout("CartPole-v1", policy, episodes=1, seed=0)
+    steps = Encoding(policy).steps(batch, np.arange(len(batch)), 0)
+    following, log_ratios = Actor(policy, None, steps, steps, 0).as_judged(steps)
+    assert (following == 1).all()
+    np.testing.assert_array_equal(np.exp(log_ratios), batch.actions)
+
+
 @pytest.mark.parametrize(("lengths", "clock"), [([3, 3], 3), ([3], 0), ([2, 3, 3], 0)])
 def test_states_hold_a_countdown_and_past_actions(lengths, clock):
     policy = fastpg.CategoricalPolicy(Counter(), seed=0)
@@ -137,12 +166,13 @@ def test_an_input_that_was_all_but_zero_cannot_overflow(rng, mixes):
     assert np.abs(whitening(np.float32([[1, 10]]))).max() < 1e4
 
 
-def test_an_action_that_was_all_but_impossible_does_not_overflow():
+def test_an_action_that_was_all_but_impossible_does_not_overflow(rng):
     policy = fastpg.CategoricalPolicy("CartPole-v1", hidden=(4,), seed=0)
     batch = fastpg.rollout("CartPole-v1", policy, episodes=1, seed=0)
     steps = Encoding(policy).steps(batch, np.arange(len(batch)), 0)
     actor = Actor(policy, Adam(policy.params.size), steps, steps, 0)
-    lesson = actor.lesson(steps.states, steps.masks, lambda _, actions: 1.0 * actions, pace=1)
+    paths = Paths(steps.at(np.arange(len(batch))[None]), np.ones((1, len(batch)), np.bool_))
+    lesson = actor.lesson(paths, lambda _, actions: 1.0 * actions, 1, rng)
     lesson.behavior.log_probs[:] = -200
     train(lesson)
     assert np.isfinite(lesson.trainee.model.params).all()

@@ -1,7 +1,7 @@
 """Simulators written as a few Python functions, which Numba compiles."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from gymnasium import Space
@@ -124,6 +124,12 @@ class NumbaEnv(CompiledEnv):
     @params.setter
     def params(self, params: ArrayLike) -> None:
         self._params[:] = finite_array("params", params, self._params.shape)
+
+    def __copy__(self) -> Self:
+        """It shares the compiled code, and the params."""
+        twin = object.__new__(type(self))
+        CompiledEnv.__setstate__(twin, self.__getstate__())
+        return twin
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)

@@ -1,5 +1,6 @@
 """Moving a policy towards the actions that the critics prefer."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,7 +10,7 @@ from fastpg.learning.losses import Loss, clipped_surrogate
 from fastpg.learning.minibatches import Lesson, Minibatches, make_behavior, make_trainee
 from fastpg.learning.moves import allowed_params
 from fastpg.learning.optimizers import Adam
-from fastpg.learning.replay.steps import Steps
+from fastpg.learning.replay.steps import Paths, Steps
 from fastpg.learning.replay.whitening import Whitening
 from fastpg.policies.base import Policy
 from fastpg.policies.standardizer import Standardizer
@@ -17,7 +18,9 @@ from fastpg.records import Decisions
 from fastpg.runtime.arrays import Array
 
 _DRAWS = 4  # actions that are compared in each state
-_EPOCHS, _BATCH_SIZE, _RATE = 3, 160, 2.5e-3
+_VISITS, _MOST_EPOCHS = 480, 3  # a round's states times its epochs
+_BATCH_SIZE, _RATE = 160, 2.5e-3
+_SLOWING = 1.4  # it slows faster than the critics do, so that it does not chase their errors
 _PULL_TO_EVEN, _PULL_TO_RANGE = 0.1, 0.3  # the anchors' weights, beside advantages of about 1
 _ANCHOR_REACH = 2.0  # standard deviations
 _CLIP_RANGE = 0.6
@@ -73,17 +76,35 @@ class Actor:
         """An action for each state, and its log-probability."""
         return self._policy.choose(self._seen(states), masks)[1:]
 
-    def log_probs(self, steps: Steps) -> Array:
-        taken = steps.decisions(self._seen(steps.states))
-        return self._policy.log_probs_of(taken, self._policy.params)
+    def as_judged(self, steps: Steps) -> tuple[Array, Array]:
+        """The next actions and the steps' log-ratios, for the policy that the critics value.
+
+        With choices alone that is the greedy one, which is deployed. A random one can fly well by
+        mixing its choices, while its likeliest ones crash.
+        """
+        policy, seen = self._policy, self._seen(steps.states)
+        greedy = policy.action_format.discrete
+        following = policy.choose(self._seen(steps.next_states), steps.next_masks, greedy=greedy)[1]
+        if greedy:
+            agrees = (policy.choose(seen, steps.masks, greedy=True)[1] == steps.actions).all(axis=1)
+            return following, np.where(agrees, 0.0, -np.inf)
+        log_probs = policy.log_probs_of(steps.decisions(seen), policy.params)
+        return following, log_probs - steps.log_probs
 
     def lesson(
-        self, states: Array, masks: Array, value_of: Callable[[Array, Array], Array], pace: float
+        self,
+        paths: Paths,
+        value_of: Callable[[Array, Array], Array],
+        pace: float,
+        rng: np.random.Generator,
     ) -> Lesson:
-        """Training on these states, which the caller must run and then give to `adopt`.
+        """Training on states of these paths, which the caller must run and then give to `adopt`.
 
-        `pace` multiplies the learning rate.
+        As `pace` falls from 1, it takes shorter steps, and sees more states fewer times.
         """
+        epochs = math.ceil(_MOST_EPOCHS * pace)
+        picked = rng.choice(np.argwhere(paths.live), _VISITS // epochs).T
+        states, masks = paths.steps.states[*picked], paths.steps.masks[*picked]
         policy, seen = self._policy, self._seen(states)
         rows, all_masks = (np.tile(each, (_DRAWS + 1, 1)) for each in (seen, masks))
         _, draws, _ = policy.choose(rows[len(seen) :], all_masks[len(seen) :])
@@ -92,8 +113,9 @@ class Actor:
         weights = np.append(np.full(len(seen), _DRAWS * pull), _comparable(values))
         shown = np.concatenate([self._anchors(seen, masks), draws])
 
+        minibatches = Minibatches(epochs, _BATCH_SIZE, _RATE * pace**_SLOWING)
         key = (policy.key + policy.draws) % 2**63
-        training = self._units, self._adam, Minibatches(_EPOCHS, _BATCH_SIZE, pace * _RATE), key
+        training = self._units, self._adam, minibatches, key
         trainee = make_trainee(policy.model, policy.params, *training, rows, weights, [_CLIP_RANGE])
         taken = Decisions(rows, all_masks, masks.shape[1], shown)
         behavior = make_behavior(policy, trainee, taken, policy.log_probs_of(taken, policy.params))

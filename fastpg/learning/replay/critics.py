@@ -1,5 +1,7 @@
 """Two networks for the value of an action, and their Retrace targets."""
 
+import copy
+
 import numpy as np
 
 from fastpg.estimators.returns import retrace
@@ -13,6 +15,8 @@ _WIDTH = 64
 _EPOCHS, _BATCH_SIZE, _RATE = 2, 128, 7e-3
 _FOLLOWING = 0.1  # how quickly the outputs' units follow the targets'
 _CAUTION = 0.25  # of the gap between the two estimates
+_CHOICE_EMPHASIS = 0.3  # a rare choice, once whitened, would outweigh the state
+_TRAILING = 1.4  # times the pace: the share of its lag that a trailing copy makes up in a round
 
 
 class ValueNetworks(Ensemble):
@@ -23,6 +27,7 @@ class ValueNetworks(Ensemble):
     def __init__(self, encoding: Encoding, lags: int, seed: int) -> None:
         super().__init__(2, (encoding.width(lags), _WIDTH, _WIDTH, 1), "tanh", seed, mixes=True)
         self.gamma = 0.0
+        self.whitening.emphasis[-encoding.action_width :][~encoding.is_amount] = _CHOICE_EMPHASIS
 
     def follow_discount(self, gamma: float, steps: Steps) -> None:
         """Move the values to the level that it implies, which may be far beyond their spread."""
@@ -37,7 +42,11 @@ class ValueNetworks(Ensemble):
 
 
 class Critics:
-    """The networks in one update. They lean to the lower estimate, as a policy seeks any excess."""
+    """The networks in one update.
+
+    Values come from copies that trail them, which averages out the noise of their training. They
+    lean to the lower estimate, since a policy seeks any excess.
+    """
 
     def __init__(
         self,
@@ -52,11 +61,18 @@ class Critics:
         rewards, terminated = steps.rewards, steps.terminated
         networks.follow_discount(gamma, steps)
         networks.follow_inputs(encoding.inputs(typical.states, typical.actions), len(rewards))
+        self._trailing = list(map(copy.copy, networks.members))
         extremes = np.where(terminated, rewards, rewards / (1 - gamma))  # were it earned for ever
         self._possible = extremes.min(), extremes.max()
 
     def values(self, states: Array, actions: Array) -> Array:
         return self._values(self._white(states, actions))
+
+    def catch_up(self, pace: float) -> None:
+        """Move the trailing copies towards the networks, after a round of training."""
+        for behind, member in zip(self._trailing, self._networks.members, strict=True):
+            behind.standardize_targets(member.offset, member.scale)
+            behind.params += min(_TRAILING * pace, 1) * (member.params - behind.params)
 
     def lessons(self, actor: Actor, paths: Paths, pace: float) -> tuple[list[Lesson], float]:
         """Training towards the actor's values along the paths, and the mean squared error now.
@@ -81,14 +97,13 @@ class Critics:
         return self._networks.whitening(self._encoding.inputs(states, actions))
 
     def _values(self, white: Array) -> Array:
-        first, second = self._networks.predictions(white)
+        first, second = (network.predictions(white) for network in self._trailing)
         return np.asarray((first + second) / 2 - _CAUTION * np.abs(first - second))[:, 0]
 
     def _targets(self, actor: Actor, steps: Steps, values: Array, live: Array) -> Array:
         """For the steps that are `live`. One draw stands for the mean over the next actions."""
-        next_actions, _ = actor.draw(steps.next_states, steps.next_masks)
+        next_actions, log_ratios = actor.as_judged(steps)
         next_values = self.values(steps.next_states, next_actions).clip(*self._possible)
-        log_ratios = actor.log_probs(steps) - steps.log_probs
         padded = np.zeros((5, *live.shape))
         padded[:, live] = steps.rewards, values, next_values, log_ratios, steps.terminated
         rewards, q_values, next_values, log_ratios, terminated = padded

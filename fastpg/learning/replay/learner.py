@@ -26,7 +26,7 @@ from fastpg.runtime.state import State, Stateful
 _ROUNDS, _MODEL_STEPS = 220, 1500
 _LEAST_WORK, _LEAST_MODEL_WORK, _MOST_WORK = 0.05, 0.1, 8.0
 _DELAY_LOOKS = 5  # a delay is looked for after so many episodes, and then ever more rarely
-_CRITIC_ONLY_ROUNDS, _ACTOR_STATES = 5, 160
+_CRITIC_ONLY_ROUNDS = 5
 _SLOWING_SHARE, _AVERAGED_SHARE = 0.5, 0.3  # of the rounds, at the end
 # Early values cannot be trusted far ahead, so the discount rises to the user's.
 _FIRST_HORIZON, _HORIZON_PER_EPISODE = 25, 2
@@ -110,7 +110,7 @@ class ReplayLearner(Stateful):
         params = allowed_params(policy, params)
         kl, policy.params = float(policy.compare(shown, params)[1].mean()), params
         report = {"kl": kl, "value_loss": value_loss, "discount": gamma}
-        return report | ({"model_skill": fit.skill, "delay": self.lags} if fit else {})
+        return report | (fit.report() if fit else {})
 
     def _is_still_searching(self) -> bool:
         """Whether no episode has yet shown what the task is about.
@@ -189,16 +189,16 @@ def _practise(
     """The mean parameters of the last rounds, and the critics' last mean squared error."""
     for _ in range(waiting):
         train(*critics.lessons(actor, next(paths), pace)[0])
+        critics.catch_up(1.0)
     averaged = int(_AVERAGED_SHARE * rounds) + 1
     total = np.zeros_like(actor.params)
     for left in range(rounds, 0, -1):
         these = next(paths)
-        picked = rng.choice(np.argwhere(these.live), _ACTOR_STATES).T
-        states, masks = these.steps.states[*picked], these.steps.masks[*picked]
-        lesson = actor.lesson(states, masks, critics.values, pace)
+        lesson = actor.lesson(these, critics.values, pace, rng)
         beside, error = critics.lessons(actor, these, pace * min(left / rounds / _SLOWING_SHARE, 1))
         train(lesson, *beside)
         actor.adopt(lesson)
+        critics.catch_up(pace)
         if left <= averaged:
             total += actor.params
     return total / averaged, error

@@ -1,6 +1,7 @@
 """The episodes that are kept, and the share of them that one update works on."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from fastpg.data.batch import (
 )
 from fastpg.runtime.arrays import Array, finite_array
 from fastpg.runtime.state import State, Stateful
+
+Picker: TypeAlias = Callable[[int], Array]
 
 MOST_SAMPLED = 12_000  # steps, which bounds an update's cost however many are kept
 _RUN = 64  # consecutive steps that are sampled together
@@ -27,24 +30,27 @@ class Sample(NamedTuple):
     """Runs of consecutive steps, end to end.
 
     `rows` are their places in the memory's batch, and `last` is where each step's run ends in the
-    sample. The `weights` sum to 1, and `edges` are their running sums. `groups` are lasting
-    numbers by which to hold steps out.
+    sample. The `weights` sum to 1. `groups` are lasting numbers by which to hold steps out.
     """
 
     rows: Array
     last: Array
     weights: Array
-    edges: Array
     groups: Array
 
-    def pick(self, count: int, rng: np.random.Generator) -> Array:
-        """Steps drawn by their weights, evenly and in order."""
-        marks = (np.arange(count) + rng.random()) / count
-        return np.searchsorted(self.edges[:-1], marks)
+    def picker(self, rng: np.random.Generator, shares: Array | float = 1.0) -> Picker:
+        """Draws a number of steps by these shares of their weights, evenly and in order."""
+        edges = np.cumsum(self.weights * shares)
+
+        def pick(count: int) -> Array:
+            marks = (np.arange(count) + rng.random()) * (edges[-1] / max(count, 1))
+            return np.asarray(np.searchsorted(edges[:-1], marks, side="right"))
+
+        return pick
 
     def typical(self, rng: np.random.Generator) -> Array:
         """Enough steps to take units from."""
-        return self.pick(min(4 * len(self.rows), _MOST_TYPICAL), rng)
+        return self.picker(rng)(min(4 * len(self.rows), _MOST_TYPICAL))
 
 
 class Memory(Stateful):
@@ -107,8 +113,7 @@ class Memory(Stateful):
         weights = weights[rows] / chances[rows]
         groups = np.repeat(self._numbers, lengths)[rows] + times[rows] // _FOLD_RUN
         last = np.repeat(ends, np.diff(ends, prepend=-1))
-        weights /= weights.sum()
-        return Sample(rows, last, weights, np.cumsum(weights), groups)
+        return Sample(rows, last, weights / weights.sum(), groups)
 
     def state(self) -> State:
         batch = None if self._batch is None else episodes_state(self._batch)

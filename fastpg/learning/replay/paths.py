@@ -20,20 +20,25 @@ _MOST_IMAGINED, _FULL_SKILL = 0.8, 0.3  # the share of the paths, and the skill 
 def rounds_of_paths(
     actor: Actor, steps: Steps, sample: Sample, fit: Fit | None, rng: np.random.Generator
 ) -> Iterator[Paths]:
-    """Endless rounds of real paths, mixed with as many imagined ones as the model has earned."""
+    """Endless rounds of real paths, mixed with as many imagined ones as the model has earned.
+
+    Where it is in doubt, real paths take over, so no state is visited less for that.
+    """
     length = _LENGTH + (fit.model.lags if fit else 0)
     count, rounds = _ROUND_STEPS // length, _ROUNDS_IMAGINED_AT_ONCE
-    imagined = int(count * _MOST_IMAGINED * np.clip(fit.skill / _FULL_SKILL, 0, 1)) if fit else 0
+    shares = _MOST_IMAGINED * np.clip(fit.skill / _FULL_SKILL, 0, 1) * fit.is_sure if fit else 0.0
+    imagined = int(count * (shares * sample.weights).sum())
+    real_starts, imagined_starts = sample.picker(rng, 1 - shares), sample.picker(rng, shares)
 
     def recalled() -> Paths:
-        rows, live = _following_rows(sample, sample.pick(count - imagined, rng), length)
+        rows, live = _following_rows(sample, real_starts(count - imagined), length)
         return Paths(steps.at(rows), live)
 
     while not (fit and imagined):
         yield recalled()
     imagination = Imagination(fit, actor, rng)
     while True:
-        paths = imagination.paths(sample.pick(rounds * imagined, rng), length)
+        paths = imagination.paths(imagined_starts(rounds * imagined), length)
         for first in range(rounds):
             real = recalled()
             pairs = zip((*real.steps, real.live), (*paths.steps, paths.live), strict=True)
@@ -45,8 +50,9 @@ class Imagination:
     """Runs the actor in a fitted model, from states that were really visited.
 
     Each path adds the errors that the model made on the real steps from its start (Fröhlich et
-    al., 2022). Acting as before therefore replays what happened, noise and impacts included, and
-    the model only supplies the difference that other actions make.
+    al., 2022). Acting as before therefore replays what happened, noise included, and the model only
+    supplies the difference that other actions make. A path stops short of any step that the model
+    doubts, and the critics, which have learnt from real steps there, value the rest.
     """
 
     def __init__(self, fit: Fit, actor: Actor, rng: np.random.Generator) -> None:
@@ -58,14 +64,17 @@ class Imagination:
     def paths(self, starts: Array, length: int) -> Paths:
         """From these rows of the model's sample."""
         states, masks = self._fit.steps.states[starts], self._fit.steps.masks[starts]
-        steps = []
+        steps, live, goes_on = [], [], np.ones(len(starts), np.bool_)
         for rows, is_real in zip(*_following_rows(self._fit.sample, starts, length), strict=True):
-            steps.append(step := self._step(states, masks, rows, is_real))
-            states, masks = step.next_states, step.next_masks
-        stacked = Steps._make(map(np.array, zip(*steps, strict=True)))
-        return Paths(stacked, live=np.cumsum(stacked.terminated, axis=0) == stacked.terminated)
+            step, is_doubted = self._step(states, masks, rows, is_real)
+            steps.append(step)
+            live.append(goes_on & ~is_doubted)
+            states, masks, goes_on = step.next_states, step.next_masks, live[-1] & ~step.terminated
+        return Paths(Steps._make(map(np.array, zip(*steps, strict=True))), np.array(live))
 
-    def _step(self, states: Array, masks: Array, rows: Array, is_real: Array) -> Steps:
+    def _step(
+        self, states: Array, masks: Array, rows: Array, is_real: Array
+    ) -> tuple[Steps, Array]:
         fit, encoding = self._fit, self._encoding
         actions, log_probs = self._actor.draw(states, masks)
         inputs = encoding.inputs(states, actions)
@@ -77,7 +86,8 @@ class Imagination:
         rewards = fit.rewards(inputs, reached, changes, terminated)
         rewards = (rewards + fit.reward_errors[rows] * is_real).clip(*self._reward_range)
         following = encoding.following(states, actions, reached), next_masks
-        return Steps(states, masks, actions, log_probs, rewards, terminated, *following)
+        step = Steps(states, masks, actions, log_probs, rewards, terminated, *following)
+        return step, fit.doubts(inputs) | (fit.is_upset[rows] & is_real)
 
     def _events(self, reached: Array, masks: Array) -> tuple[Array, Array]:
         """Whether each path terminates, and which actions it is allowed next."""

@@ -57,7 +57,7 @@ class Encoding:
         self.observed = policy.observation_format.size
         widths = np.maximum(actions.choices, 1)
         self._sources = np.repeat(np.arange(actions.size), widths)
-        self._is_amount = actions.choices[self._sources] == 0
+        self.is_amount = actions.choices[self._sources] == 0
         self._low, self._high = actions.low[self._sources], actions.high[self._sources]
         self._values = self._low + np.concatenate([np.arange(width) for width in widths])
         self.action_width = len(self._sources)
@@ -75,7 +75,7 @@ class Encoding:
         """As the environment got them."""
         spread = rows[:, self._sources]
         amounts = np.minimum(np.maximum(spread, self._low), self._high)
-        return np.where(self._is_amount, amounts, spread == self._values).astype(np.float32)
+        return np.where(self.is_amount, amounts, spread == self._values).astype(np.float32)
 
     def inputs(self, states: Array, actions: Array) -> Array:
         columns = [states, self.actions(actions)]

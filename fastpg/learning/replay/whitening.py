@@ -17,12 +17,15 @@ _FARTHEST = 100.0  # in spreads; an event too rare to be typical could otherwise
 
 
 class Whitening(Stateful):
-    """Standardises rows, and then mixes their columns by the inverse root of their correlations."""
+    """Standardises rows, and then mixes their columns by the inverse root of their correlations.
+
+    Each result is closest to the input in its place, and is multiplied by that one's `emphasis`.
+    """
 
     saved = ("standardizer", "mixing")
 
     def __init__(self, inputs: int, mixes: bool = True) -> None:
-        self._mixes = mixes and inputs <= WIDEST
+        self._mixes, self.emphasis = mixes and inputs <= WIDEST, np.ones(inputs)
         self._layers = plain_layers(inputs, (), inputs if self._mixes else 1)
         self.standardizer = self._layers.standardizer
         # As the linear layer that applies it, with a bias of zeros.
@@ -37,7 +40,7 @@ class Whitening(Stateful):
             variances, axes = np.linalg.eigh(cross_products(standard, standard) / len(typical))
             stretches = (np.abs(variances) + _LEAST_VARIANCE + 1 / steps) ** -0.5
             self.mixing = np.zeros_like(self.mixing)
-            self.mixing[:-1] = cross_products((axes * stretches).T, axes.T)
+            self.mixing[:-1] = cross_products((axes * stretches).T, axes.T) * self.emphasis
 
     def __call__(self, rows: Array) -> Array:
         if self._mixes:
