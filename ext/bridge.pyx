@@ -25,6 +25,8 @@ def call(intptr_t function, block):
         rewards=<double *>data(block.rewards),
         terminated=<uint8_t *>data(block.terminated),
         truncated=<uint8_t *>data(block.truncated),
+        data=NULL,
+        data_size=0,
     )
     cdef int64_t completed
     with nogil:
@@ -37,20 +39,25 @@ cdef void *data(cnp.ndarray array) except? NULL:
 
 
 cdef class PythonSimulator:
-    """Presents Python code as a simulator whose state is one number, the instance's slot.
+    """Presents Python code as a simulator whose state is the instance's slot, then its metrics.
 
     The host defines two generators over the rows of a block, and the exception that stopped
     one is kept in `error`:
 
         reset_slots(slots, seeds, observations, masks)     yields once per slot
         step_slots(slots, actions, observations, masks)    yields (reward, terminated, truncated)
+
+    Before it yields, `step_slots` fills the slot's row of `metrics`.
     """
 
     cdef public object error
-    cdef cnp.npy_intp observation_size, action_size, mask_size
+    cdef public double[:, ::1] metrics
+    cdef cnp.npy_intp observation_size, action_size, mask_size, state_size
     cdef int action_type
 
-    def __init__(self, observation_size, action_size, action_dtype, mask_size):
+    def __init__(self, observation_size, action_size, action_dtype, mask_size, most_metrics):
+        self.state_size = 1 + most_metrics
+        self.metrics = np.zeros((0, 0))
         self.observation_size = observation_size
         self.action_size = action_size
         self.action_type = np.dtype(action_dtype).num
@@ -59,11 +66,15 @@ cdef class PythonSimulator:
     def functions(self, host):
         """Valid for as long as this object and the host live."""
         context = np.array([<intptr_t><void *>self, <intptr_t><void *>host]).view(np.float64)
-        return Functions(<intptr_t>reset_in_python, <intptr_t>step_in_python, context, 1)
+        functions = <intptr_t>reset_in_python, <intptr_t>step_in_python
+        return Functions(*functions, context, self.state_size)
+
+    cdef double *state(self, const fastpg_block *block, int64_t row) noexcept:
+        return <double *>block.states + row * self.state_size
 
     cdef object rows_of(self, method, const fastpg_block *block, inputs):
         return method(
-            [<int64_t>(<double *>block.states)[row] for row in range(block.size)],
+            [<int64_t>self.state(block, row)[0] for row in range(block.size)],
             inputs,
             view(block.observations, block.size, self.observation_size, cnp.NPY_FLOAT32),
             view(block.masks, block.size, self.mask_size, cnp.NPY_BOOL),
@@ -93,13 +104,16 @@ cdef int64_t reset_in_python(const fastpg_block *block) noexcept with gil:
 cdef int64_t step_in_python(const fastpg_block *block) noexcept with gil:
     cdef PythonSimulator simulator = <PythonSimulator>(<void **>block.context)[0]
     host = <object>(<void **>block.context)[1]
-    cdef int64_t completed = 0
+    cdef int64_t metric, completed = 0
     try:
         actions = view(block.actions, block.size, simulator.action_size, simulator.action_type)
         for reward, terminated, truncated in simulator.rows_of(host.step_slots, block, actions):
             block.rewards[completed] = reward
             block.terminated[completed] = <bint>terminated
             block.truncated[completed] = <bint>truncated
+            state = simulator.state(block, completed)
+            for metric in range(simulator.metrics.shape[1]):
+                state[1 + metric] = simulator.metrics[<int64_t>state[0], metric]
             completed += 1
     except BaseException as error:
         simulator.error = error

@@ -3,7 +3,8 @@
 
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New
 from fastpg_c cimport *
-from libc.stdint cimport int32_t, int64_t, intptr_t
+from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t
+from libc.string cimport memcpy, memset
 
 import numpy as np
 
@@ -12,13 +13,18 @@ from fastpg.records import Functions
 ABI_VERSION = FASTPG_ABI_VERSION
 
 cdef struct Context:
-    const fastpg_simulator *simulator
+    fastpg_simulator simulator
     const double *params
     int64_t mask_size
+    void *data
+    int64_t data_size
 
-cdef struct Row:  # the state of an instance that is an opaque object
+cdef struct Row:  # the state of an instance that is an opaque object; its metrics follow
     void *instance
     int64_t error
+
+cdef enum:
+    ROW_WORDS = 2
 
 
 def api_capsule(intptr_t table):
@@ -34,18 +40,23 @@ def simulator_address(capsule):
 cdef class NativeSimulator:
     cdef Context context
     cdef const double[::1] params
-    cdef readonly object name, choices, low, high
+    cdef readonly object name, choices, low, high, metric_names
     cdef readonly int64_t max_steps, observation_size, observation_states, mask_size
-    cdef readonly bint thread_safe, has_objects
+    cdef readonly int64_t agents, saved_size, first_metric
+    cdef readonly bint thread_safe, has_objects, resumable
 
     def __init__(self, intptr_t address, const double[::1] params):
         cdef const fastpg_simulator *given = <const fastpg_simulator *>address
-        if given == NULL or given.abi_version != FASTPG_ABI_VERSION:
+        if given == NULL or not 1 <= given.abi_version <= FASTPG_ABI_VERSION:
             found = given.abi_version if given else None
             raise ValueError(
-                f"the simulator has ABI version {found}, and this fastpg needs {ABI_VERSION}; "
+                f"the simulator has ABI version {found}, and this fastpg knows 1 to {ABI_VERSION}; "
                 "compile it again with the header in fastpg.get_include()"
             )
+        cdef fastpg_simulator *kept = &self.context.simulator  # whose newer fields start as zeros
+        cdef size_t first_size = <char *>&kept.metric_count - <char *>kept
+        memcpy(kept, given, first_size if given.abi_version == 1 else sizeof(fastpg_simulator))
+        given = kept
         self.name = given.name.decode() if given.name else "the native simulator"
         self.has_objects = given.step_block == NULL
         if self.has_objects:
@@ -62,6 +73,12 @@ cdef class NativeSimulator:
             given.observation_states and given.observation_size != 1
         ):
             raise ValueError(f"{self.name} has an impossible observation_size or action_size")
+        if min(given.agents, given.metric_count, given.saved_size) < 0 or (
+            given.metric_count and given.metric_names == NULL
+        ) or (not self.has_objects and given.metric_count > given.state_words):
+            raise ValueError(f"{self.name} has impossible agents, metrics or saved_size")
+        if not (given.save == NULL) == (given.restore == NULL) == (given.saved_size == 0):
+            raise ValueError(f"{self.name} must set all of saved_size, save and restore, or none")
         if len(params) != given.param_count:
             raise ValueError(f"{self.name} takes {given.param_count} params, not {len(params)}")
 
@@ -75,15 +92,34 @@ cdef class NativeSimulator:
         self.max_steps = given.max_steps
         self.thread_safe = not given.flags & FASTPG_NOT_THREAD_SAFE
         self.params = params
-        self.context = Context(given, NULL, self.mask_size)
+        self.metric_names = [given.metric_names[i].decode() for i in range(given.metric_count)]
+        self.first_metric = ROW_WORDS * self.has_objects
+        self.agents, self.saved_size = given.agents, given.saved_size
+        self.resumable = (
+            given.saved_size > 0 if self.has_objects else given.flags & FASTPG_SAVES_STATE_WORDS
+        )
+        self.context.mask_size = self.mask_size
         if len(params):
             self.context.params = &params[0]
 
     def functions(self):
         """Valid for as long as this object lives."""
         context = np.array([<intptr_t>&self.context]).view(np.float64)
-        state_size = 2 if self.has_objects else self.context.simulator.state_words
+        state_size = self.context.simulator.state_words
+        if self.has_objects:
+            state_size = ROW_WORDS + self.context.simulator.metric_count
         return Functions(<intptr_t>reset_block, <intptr_t>step_block, context, state_size)
+
+    def point_to(self, intptr_t data, int64_t size):
+        self.context.data, self.context.data_size = <void *>data, size
+
+    def save(self, double[::1] state, uint8_t[::1] saved):
+        """Returns an error code, or 0."""
+        return self.context.simulator.save((<Row *>&state[0]).instance, &saved[0])
+
+    def restore(self, double[::1] state, const uint8_t[::1] saved):
+        """Returns an error code, or 0."""
+        return self.context.simulator.restore((<Row *>&state[0]).instance, &saved[0])
 
     def create(self, double[::1] state):
         """Returns an error code, or 0."""
@@ -115,33 +151,43 @@ cdef int64_t exclusively_if_needed(const fastpg_block *block, bint stepping) noe
     cdef const Context *context = (<const Context **>block.context)[0]
     if context.simulator.flags & FASTPG_NOT_THREAD_SAFE:
         with gil:  # the one lock that every calling thread, and create and destroy, all respect
-            return run(context, block[0], stepping)
-    return run(context, block[0], stepping)
+            return run(context, block, stepping)
+    return run(context, block, stepping)
 
 
-cdef int64_t run(const Context *context, fastpg_block block, bint stepping) noexcept nogil:
-    cdef const fastpg_simulator *simulator = context.simulator
-    cdef Row *rows = <Row *>block.states
-    cdef fastpg_outcome outcome
-    cdef int64_t row
+cdef int64_t run(const Context *context, const fastpg_block *given, bint stepping) noexcept nogil:
+    cdef const fastpg_simulator *simulator = &context.simulator
+    cdef fastpg_block block
+    memcpy(&block, given, <char *>&block.data - <char *>&block)  # fastpg's own blocks end there
+    block.context, block.data, block.data_size = context.params, context.data, context.data_size
     if simulator.step_block:
-        block.context = context.params
         return simulator.step_block(&block) if stepping else simulator.reset_block(&block)
 
-    for row in range(block.size):
-        outcome = fastpg_outcome(
-            block.observations + row * simulator.observation_size,
-            block.masks + row * context.mask_size,
-            0, 0, 0,
-        )
-        if stepping:
-            action = <const int32_t *>block.actions + row * simulator.action_size
-            rows[row].error = simulator.step(rows[row].instance, action, &outcome)
-            block.rewards[row] = outcome.reward
-            block.terminated[row] = outcome.terminated != 0
-            block.truncated[row] = outcome.truncated != 0
+    cdef fastpg_outcome outcome
+    cdef Row *row
+    cdef int64_t number, seat, first, seats = max(simulator.agents, 1)
+    outcome.data, outcome.data_size = block.data, block.data_size
+    for number in range(block.size):
+        row = <Row *>(<double *>block.states + number * (ROW_WORDS + simulator.metric_count))
+        first = number * seats
+        outcome.observation = block.observations + first * simulator.observation_size
+        outcome.mask = block.masks + first * context.mask_size
+        outcome.reward = outcome.terminated = outcome.truncated = 0
+        outcome.metrics = <double *>(row + 1)
+        outcome.rewards, outcome.leaving = block.rewards + first, block.terminated + first
+        if not stepping:
+            row.error = simulator.reset(row.instance, block.streams[number], &outcome)
         else:
-            rows[row].error = simulator.reset(rows[row].instance, block.streams[row], &outcome)
-        if rows[row].error:
-            return row
+            if simulator.metric_count:
+                memset(outcome.metrics, 0, simulator.metric_count * sizeof(double))
+            for seat in range(seats):
+                outcome.rewards[seat], outcome.leaving[seat] = 0, 0
+            action = <const int32_t *>block.actions + first * simulator.action_size
+            row.error = simulator.step(row.instance, action, &outcome)
+            for seat in range(first, first + seats):
+                block.rewards[seat] += outcome.reward
+                block.terminated[seat] = block.terminated[seat] or outcome.terminated != 0
+            block.truncated[number] = outcome.truncated != 0
+        if row.error:
+            return number
     return block.size

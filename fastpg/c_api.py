@@ -47,20 +47,20 @@ def _example(record: Callable[..., object], usual_array: Array, **other_arrays: 
 
 
 @functools.cache
-def table() -> Array:
-    """A `fastpg_api`. A host that is loaded with ctypes can be handed `table().ctypes.data`."""
+def table(abi_version: int = 1) -> Array:
+    """A `fastpg_api`, which is alike in every version. Hand a ctypes host its `.ctypes.data`."""
     functions = _functions().values()
     addresses = [
         kernel(name, *constants).address(*example) for name, constants, example in functions
     ]
-    return np.array([ABI_VERSION, *addresses])
+    return np.array([abi_version, *addresses])
 
 
 def capsule(abi_version: int) -> object:
     """What `fastpg_import` calls."""
-    if abi_version != ABI_VERSION:
+    if not 1 <= abi_version <= ABI_VERSION:
         raise ImportError(f"built for fastpg's ABI {abi_version}, but this is {ABI_VERSION}")
-    return api_capsule(table().ctypes.data)
+    return api_capsule(table(abi_version).ctypes.data)
 
 
 def write_library(directory: str | os.PathLike[str]) -> tuple[Path, Path]:

@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-#define FASTPG_ABI_VERSION 1
+#define FASTPG_ABI_VERSION 2 /* fields are only ever added, and earlier versions go on loading */
 
 /* ---- Your simulator inside fastpg ------------------------------------------------------------ */
 
@@ -25,23 +25,31 @@ typedef struct fastpg_block {
     double *rewards;     /* out, from step */
     uint8_t *terminated; /* out, from step */
     uint8_t *truncated;  /* out, from step; zero beforehand, and fastpg adds its own time limit */
+    void *data;          /* NativeEnv's data, which all instances and threads share */
+    int64_t data_size;   /* in bytes, or 0 if it was given as a bare pointer */
 } fastpg_block;
 
 /* Resets or steps the instances in order and returns how many it completed, so a number below
  * block->size names the one that failed. Built-in simulators are functions of this type too. */
 typedef int64_t (*fastpg_block_function)(const fastpg_block *block);
 
-/* What one instance fills in. The last three start as 0, and reset leaves them alone. */
+/* What one instance fills in. All after the mask starts as 0, and only step sets it. */
 typedef struct fastpg_outcome {
     float *observation;
     uint8_t *mask;
     double reward;
     int terminated;
     int truncated;
+    double *metrics;  /* one for each of metric_names */
+    double *rewards;  /* with agents: each one's own, to which reward is added */
+    uint8_t *leaving; /* with agents: 1 where that one alone has terminated */
+    void *data;       /* in: as in fastpg_block */
+    int64_t data_size;
 } fastpg_outcome;
 
 #define FASTPG_NOT_THREAD_SAFE 1 /* never run two calls at once, even on different instances */
 #define FASTPG_ACTION_MASKS 2
+#define FASTPG_SAVES_STATE_WORDS 4 /* they hold no pointers, so a checkpoint may keep them */
 
 typedef struct fastpg_simulator {
     int64_t abi_version; /* FASTPG_ABI_VERSION */
@@ -68,6 +76,19 @@ typedef struct fastpg_simulator {
     int64_t state_words;
     fastpg_block_function reset_block;
     fastpg_block_function step_block;
+
+    /* With state_words, the metrics are the first words of the state, as doubles. */
+    int64_t metric_count;
+    const char *const *metric_names;
+
+    /* If not 0, so many agents share an instance and the policy. Its observation, action and mask
+     * are then theirs end to end, as are its rewards and terminated in a block. */
+    int64_t agents;
+
+    /* Optional, so that an object's episode resumes exactly. Include its random state. */
+    int64_t saved_size; /* in bytes */
+    int (*save)(void *instance, void *bytes);
+    int (*restore)(void *instance, const void *bytes);
 } fastpg_simulator;
 
 /* A shared library exports this. A capsule named "fastpg_simulator" holds the pointer itself. */

@@ -7,6 +7,7 @@ cdef extern from "fastpg.h" nogil:
         FASTPG_ABI_VERSION
         FASTPG_NOT_THREAD_SAFE
         FASTPG_ACTION_MASKS
+        FASTPG_SAVES_STATE_WORDS
         FASTPG_OK
         FASTPG_BAD_TERMINATED
         FASTPG_BAD_TRUNCATED
@@ -32,6 +33,8 @@ cdef extern from "fastpg.h" nogil:
         double *rewards
         uint8_t *terminated
         uint8_t *truncated
+        void *data
+        int64_t data_size
 
     ctypedef int64_t (*fastpg_block_function)(const fastpg_block *block) noexcept nogil
 
@@ -41,6 +44,11 @@ cdef extern from "fastpg.h" nogil:
         double reward
         int terminated
         int truncated
+        double *metrics
+        double *rewards
+        uint8_t *leaving
+        void *data
+        int64_t data_size
 
     ctypedef struct fastpg_simulator:
         int64_t abi_version
@@ -62,6 +70,12 @@ cdef extern from "fastpg.h" nogil:
         int64_t state_words
         fastpg_block_function reset_block
         fastpg_block_function step_block
+        int64_t metric_count
+        const char *const *metric_names
+        int64_t agents
+        int64_t saved_size
+        int (*save)(void *instance, void *bytes) noexcept nogil
+        int (*restore)(void *instance, const void *bytes) noexcept nogil
 
     ctypedef struct fastpg_series:
         int64_t steps

@@ -68,7 +68,7 @@ class ActorCritic(Agent):
         self._judgement: Judgement | None = None  # of the batch that is being learnt from
 
     def quota(self) -> Quota:
-        usual = math.ceil(self.default_steps / (self.collector.num_envs or 1))
+        usual = math.ceil(self.default_steps / self.collector.width)
         return Quota(steps=self.n_steps or usual)
 
     def observe(self, batch: Batch) -> None:
@@ -184,7 +184,7 @@ class DeepActorCritic(ActorCritic):
         return super().quota()._replace(noise_hold=min(math.ceil(hold), 2**31))
 
     def observe(self, batch: Batch) -> None:
-        is_new = not self.steps and self.policy.is_untrained
+        is_new = not self.history and self.policy.is_untrained
         self.reward_search.watch(batch, self.steps, may_begin=is_new)
         super().observe(batch)
 

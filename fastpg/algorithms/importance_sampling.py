@@ -227,6 +227,13 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
             self.waiting = waiting
             raise
 
+    def ask(self, observations: Any, **named: Any) -> Any:
+        """See `Agent.ask`. As with `tell`, each update's step goes into `policy`."""
+        actions = super().ask(observations, **named)
+        if self.tuning.is_active:
+            self._stop_tuning()
+        return actions
+
     def require_learnable(self) -> None:
         if not self._could_tune():
             super().require_learnable()
@@ -292,6 +299,8 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
         )
         for trial in zip(batch.episode_returns, batch.episode_lengths, ran, strict=True):
             self.trials.add(*trial)
+        if batch.log_weights is not None:  # other parameters earned those returns
+            self.trials.start_again(self.policy.params)
         if self.replay:
             return self.replay.learn(batch, self._replay_settings())
         report: dict[str, float] = {}
@@ -321,6 +330,10 @@ class ImportanceSamplingPG(Agent, name="importance-sampling"):
         return ReplaySettings(self.gamma, lam, self.effort, self.capacity, self.model)
 
     def _refuse_unused_options(self) -> None:
+        if self.given["limits"]:
+            raise ValueError(
+                "limits need many episodes to settle: use PPO, or charge in the reward"
+            )
         for names, methods in _USED_BY.items():
             changed = [name for name in names if self.given[name] != self.options[name].default]
             if changed and self._method not in methods:

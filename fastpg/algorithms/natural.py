@@ -8,6 +8,7 @@ from fastpg.data.batch import Batch
 from fastpg.estimators.standardize import normalize_advantages
 from fastpg.learning.gradients import parameter_units, weighted_scores
 from fastpg.learning.moves import move_policy
+from fastpg.learning.staleness import episode_weights
 from fastpg.learning.trust_region import Fisher
 from fastpg.runtime.arrays import Array
 from fastpg.training.algorithm import Quota, Report
@@ -66,5 +67,11 @@ class NaturalPG(TextbookActorCritic, name="natural"):
             self.policy, fisher.decisions, discounts, lengths=batch.episode_lengths
         )
         returns = batch.sum_by_episode(discounts * batch.rewards)
-        centred = scores - scores.mean(axis=0), returns - returns.mean()
+        weights = episode_weights(batch)
+        shares = weights / (weights.sum() or 1)
+        scores, returns = (
+            scores - (shares[:, None] * scores).sum(0),
+            returns - (shares * returns).sum(),
+        )
+        centred = np.sqrt(weights)[:, None] * scores, np.sqrt(weights) * returns
         return np.asarray(fisher.units * np.linalg.lstsq(*centred, rcond=_WEAKEST_DIRECTION)[0])

@@ -4,6 +4,7 @@ import ctypes
 import dis
 import inspect
 import itertools
+import linecache
 import os
 import re
 import types
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 from fastpg.compiler import machine
+from fastpg.compiler.slips import in_plain_words
 from fastpg.runtime.arrays import Array
 
 _RANDOM_MODULES = ("numpy.random", "random")
@@ -83,15 +85,12 @@ class UserCode:
             returning = [each for each in own if _returns_something(each)] or own
             culprits = " or ".join(map(described_returning, returning))
             return f"Numba cannot compile {culprits}:\n{mistake[0]}"
-        culprits = next(
-            _lines_named(report, self._copies.functions), " or ".join(map(described, own))
-        )
+        anywhere = " or ".join(map(described, own)), ""
+        culprits, source = next(_lines_named(report, self._copies.functions), anywhere)
         # The user's code is compiled inside `attempt`, whose own rejection is beside the point.
         cause = report.split("raised a specific error:\n", 1)[-1].split("During: ")[0].strip()
         cause = cause.removeprefix("TypingError:").strip()
-        if re.search(r"setitem.*readonly|Cannot modify readonly|is read-only", cause):
-            cause = f"params, a law's observation and global arrays are read-only.\n{cause}"
-        return f"Numba cannot compile {culprits}:\n{cause}"
+        return f"Numba cannot compile {culprits}:\n{in_plain_words(cause)}{source}"
 
 
 def call_with_arrays(address: int, *arrays: Array) -> int:
@@ -121,15 +120,16 @@ def _returns_something(function: object) -> bool:
     )
 
 
-def _lines_named(report: str, functions: Sequence[types.FunctionType]) -> Iterator[str]:
-    """The lines of these functions that a report of Numba's mentions, innermost first."""
+def _lines_named(report: str, functions: Sequence[types.FunctionType]) -> Iterator[tuple[str, str]]:
+    """Each line of these functions that a report mentions, innermost first, with its text."""
     for match in re.finditer(r'File "(.+)", line (\d+)|During: .* at (.+) \((\d+)\)', report):
         file, line = os.path.abspath(match[1] or match[3]), int(match[2] or match[4])
         for function in reversed(functions):
             code = function.__code__
             lines = {number for *_, number in code.co_lines()}
             if os.path.abspath(code.co_filename) == file and line in lines:
-                yield described(function, [line])
+                text = linecache.getline(code.co_filename, line).strip()
+                yield described(function, [line]), text and f"\n    {text}"
 
 
 def _refuse_global_randomness(function: types.FunctionType) -> None:

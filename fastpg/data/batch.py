@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from fastpg.data.metrics import Metrics
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import State
 
@@ -21,12 +22,22 @@ class EndedEpisodes(NamedTuple):
     final_observations: Array
 
 
+class Counted(NamedTuple):
+    """Episodes that can be averaged in the history, with each one's `sums` of the metrics."""
+
+    returns: Array
+    lengths: Array
+    sums: Metrics
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Batch:
     """Recorded steps, as `rollout` and `Collector.collect` return them.
 
     A batch of `steps=` has the leading shape (steps, num_envs). A batch of `episodes=` has the
-    leading shape (total steps,), with its episodes end to end.
+    leading shape (total steps,), with its episodes end to end. Steps from a host, or from several
+    agents, have the shape (total steps, 1): stretches of their episodes lie end to end, and one
+    that stops in mid-episode is `truncated` there.
 
     Attributes
     ----------
@@ -46,6 +57,11 @@ class Batch:
         Of each episode, in a batch of `episodes=`.
     last_observations : ndarray or None
         What each environment sees after a batch of `steps=`.
+    metrics : dict
+        The metrics that were asked for, each shaped like `rewards`.
+    log_weights : ndarray or None
+        Only in an update, if earlier parameters sampled some steps. `log_probs` are then the
+        present ones, and these are how much higher they are than they were.
     """
 
     observations: Array
@@ -59,6 +75,8 @@ class Batch:
     last_observations: Array | None
     find_ended: Callable[[], EndedEpisodes]  # put off, since sorting them can outlast the rollout
     first_times: Array | int = 0  # how far each environment's episode had got before the batch
+    metrics: Metrics = dataclasses.field(default_factory=dict)
+    log_weights: Array | None = None
 
     def __len__(self) -> int:
         return self.rewards.size
@@ -72,6 +90,11 @@ class Batch:
     def ended(self) -> EndedEpisodes:
         """The episodes that ended in the batch."""
         return self.find_ended()
+
+    @property
+    def sampled_log_probs(self) -> Array:
+        """Of the actions, under the parameters that sampled them."""
+        return self.log_probs if self.log_weights is None else self.log_probs - self.log_weights
 
     @property
     def episode_returns(self) -> Array:
@@ -121,6 +144,28 @@ class Batch:
         return np.asarray(index - np.maximum.accumulate(starts))
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Stretches(Batch):
+    """Parts of episodes, end to end. `ended` has the end of each, which `is_cut` if it goes on."""
+
+    step_times: Array
+    is_cut: Array
+    counted: Counted
+
+    @property
+    def episode_returns(self) -> Array:
+        return np.asarray(self.ended.returns[~self.is_cut])
+
+    @property
+    def episode_lengths(self) -> Array:
+        return np.asarray(self.ended.lengths[~self.is_cut])
+
+    @functools.cached_property
+    def times(self) -> Array:
+        return self.step_times
+
+
+METRIC = "metric "  # begins the name of a metric's array, where it is kept among the others
 PER_STEP = ("observations", "actions", "log_probs", "rewards", "terminated", "truncated")
 _PER_EPISODE = ("lengths", "returns", "final_observations")
 
@@ -129,7 +174,16 @@ def episodes_state(batch: Batch) -> State:
     """Whole episodes as arrays that can be joined along their first axis."""
     names = (*PER_STEP, "action_masks", "lengths")
     ended = {"returns": batch.ended.returns, "final_observations": batch.ended.final_observations}
-    return {name: getattr(batch, name) for name in names} | ended
+    weights = {} if batch.log_weights is None else {"log_weights": batch.log_weights}
+    return {name: getattr(batch, name) for name in names} | ended | weights | metric_arrays(batch)
+
+
+def metric_arrays(batch: Batch) -> dict[str, Array]:
+    return {METRIC + name: values for name, values in batch.metrics.items()}
+
+
+def metrics_in(arrays: Mapping[str, Array]) -> Metrics:
+    return {k.removeprefix(METRIC): v for k, v in arrays.items() if k.startswith(METRIC)}
 
 
 def episodes_from_state(state: State) -> Batch:
@@ -143,6 +197,8 @@ def episodes_from_state(state: State) -> Batch:
         lengths=lengths,
         last_observations=None,
         find_ended=functools.partial(EndedEpisodes, last_rows, state["returns"], lengths, final),
+        metrics=metrics_in(state),
+        log_weights=state.get("log_weights"),
     )
 
 
@@ -169,6 +225,7 @@ def join_environments(batches: Sequence[Batch]) -> Batch:
         last_observations=joined("last_observations", 0),
         find_ended=find_ended,
         first_times=joined("first_times", 0),
+        metrics={k: np.hstack([each.metrics[k] for each in batches]) for k in batches[0].metrics},
     )
 
 
@@ -202,12 +259,16 @@ def join_episodes(batches: Sequence[Batch]) -> Batch:
         return batches[0]
     states = [episodes_state(batch) for batch in batches]
     masks = [batch.action_masks for batch in batches if batch.action_masks is not None]
+    is_weighted = any(batch.log_weights is not None for batch in batches)
     for state in states:
         if masks and state["action_masks"] is None:
             state["action_masks"] = np.ones((len(state["rewards"]), masks[0].shape[1]), np.bool_)
+        if is_weighted:
+            state.setdefault("log_weights", np.zeros_like(state["log_probs"]))
     return episodes_from_state(
         {
             name: None if first is None else np.concatenate([state[name] for state in states])
             for name, first in states[0].items()
+            if all(name in state for state in states)
         }
     )

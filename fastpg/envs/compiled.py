@@ -1,6 +1,7 @@
 """Compiled simulators, which are also ordinary Gymnasium environments."""
 
 import abc
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -8,7 +9,9 @@ import numpy as np
 from gymnasium import Space
 
 from fastpg.envs import _bridge
+from fastpg.envs.compiled_worlds import CompiledWorlds
 from fastpg.envs.simulator import Instances, Simulator
+from fastpg.envs.worlds import Worlds
 from fastpg.records import Block, Sizes
 from fastpg.runtime.arrays import Array, finite_array
 from fastpg.runtime.checks import whole_number
@@ -55,9 +58,9 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
             self._own = instances, block._replace(context=instances.functions.context)
 
     @property
-    def state(self) -> Array:
+    def state(self) -> Any:
         """The simulator's state vector; assign to it to step on from a state of your choice."""
-        return self._running()[1].states[0]  # type: ignore[no-any-return]
+        return self._running()[1].states[0]
 
     @state.setter
     def state(self, state: Any) -> None:
@@ -80,16 +83,25 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
         self._elapsed = 0
         return self._call(instances.functions.reset)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        """Take an action, and return Gymnasium's five results. Any mask is in the info."""
+    def step(self, action: Any) -> tuple[Any, Any, Any, bool, dict[str, Any]]:
+        """Take an action, and return Gymnasium's five results. Any mask is in the info.
+
+        With several agents, all but `truncated` have an entry for each.
+        """
         instances, block = self._running()
         self.check_states(block.states)
-        block.actions[:] = self.action_format.rows(action, ())
+        block.actions[:] = self.action_format.rows(action, self._leading).reshape(
+            block.actions.shape
+        )
         block.truncated[0] = False
         observation, info = self._call(instances.functions.step)
         self._elapsed += 1
         truncated = bool(block.truncated[0]) or self._elapsed >= (self.max_steps or np.inf)
-        return observation, float(block.rewards[0]), bool(block.terminated[0]), truncated, info
+        reward, terminated = (
+            each[0].copy() if self.seats else each.item()
+            for each in (block.rewards, block.terminated)
+        )
+        return observation, reward, terminated, truncated, info
 
     def close(self) -> None:
         """Release the instance that `reset` made."""
@@ -97,19 +109,25 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
             self._own[0].close()
             self._own = None
 
+    def open_worlds(self, count: int, metrics: Sequence[str]) -> Worlds:
+        """Create `count` instances that each hold several agents."""
+        return CompiledWorlds(self, count, metrics, self.blank_block)
+
     def blank_block(self, context: Array, states: Array) -> Block:
-        """Memory for stepping one instance."""
+        """Memory for stepping an instance for each row of `states`."""
+        count = len(states)
+        each = (count, *self._leading)
         return Block(
-            size=1,
+            size=count,
             context=context,
             states=states,
-            streams=np.zeros(1, np.int64),
-            actions=np.zeros((1, self.action_format.size), self.action_format.dtype),
-            observations=np.zeros((1, self.observation_format.size), np.float32),
-            masks=np.ones((1, self.mask_size), np.bool_),
-            rewards=np.zeros(1),
-            terminated=np.zeros(1, np.bool_),
-            truncated=np.zeros(1, np.bool_),
+            streams=np.zeros(count, np.int64),
+            actions=np.zeros((*each, self.action_format.size), self.action_format.dtype),
+            observations=np.zeros((*each, self.observation_format.size), np.float32),
+            masks=np.ones((*each, self.mask_size), np.bool_),
+            rewards=np.zeros(each),
+            terminated=np.zeros(each, np.bool_),
+            truncated=np.zeros(count, np.bool_),
         )
 
     def sizes(self, state_size: int, param_count: int) -> Sizes:
@@ -120,6 +138,10 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
             state_size, param_count, self.observation_format.size, action_size, self.mask_size
         )
 
+    @property
+    def _leading(self) -> tuple[int, ...]:
+        return (self.seats,) if self.seats else ()
+
     def _running(self) -> tuple[Instances, Block]:
         if self._own is None:
             raise gymnasium.error.ResetNeeded(f"call reset() on {self.name} first")
@@ -129,10 +151,11 @@ class CompiledEnv(Simulator, gymnasium.Env[Any, Any], abc.ABC):
         instances, block = self._running()
         if _bridge.call(function, block) != 1:
             raise instances.failure(0, block.actions[0])
-        flat = block.observations[0].copy()
+        rows = block.observations.reshape(-1, self.observation_format.size).copy()
         if self.observation_format.states:
-            observation = int(flat[0])
+            seen = [int(row[0]) for row in rows]
         else:
-            observation = gymnasium.spaces.unflatten(self.observation_space, flat)
+            seen = [gymnasium.spaces.unflatten(self.observation_space, row) for row in rows]
+        observation = seen if self.seats else seen[0]
         info = {"action_mask": block.masks[0].astype(np.int8)} if self.mask_size else {}
         return observation, info

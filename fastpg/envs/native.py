@@ -4,15 +4,18 @@ import ctypes
 import functools
 import os
 import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 
+from fastpg.data.metrics import Fields, consecutive
 from fastpg.envs._native import NativeSimulator, simulator_address
 from fastpg.envs.compiled import CompiledEnv
 from fastpg.envs.simulator import Instances, SimulatorError
 from fastpg.runtime.arrays import Array, ArrayLike, as_array, finite_array
+from fastpg.runtime.checks import choice
 
 
 class NativeEnv(CompiledEnv):
@@ -25,6 +28,9 @@ class NativeEnv(CompiledEnv):
     source : str, path or capsule
     params : array_like
         Constants for the simulator, as one vector.
+    data : optional
+        Memory for the simulator to use, which is not copied: a contiguous array, bytes, or a ctypes
+        object or pointer. Assign to `data` to swap it between calls.
     max_steps : int, optional
         `math.inf` for no limit.
     symbol : str
@@ -36,6 +42,7 @@ class NativeEnv(CompiledEnv):
         source: str | os.PathLike[str] | object,
         *,
         params: ArrayLike = (),
+        data: object = None,
         max_steps: float | None = None,
         symbol: str = "fastpg_get_simulator",
     ) -> None:
@@ -71,14 +78,47 @@ class NativeEnv(CompiledEnv):
             native.max_steps or None if max_steps is None else max_steps,
         )
         self.mask_size, self.thread_safe = native.mask_size, native.thread_safe
+        self.seats, self.resumable, self.data = native.agents, native.resumable, data
+
+    @property
+    def data(self) -> Any:
+        """What the simulator's `data` points to."""
+        return self._data
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        if data is None or isinstance(data, ctypes.c_void_p | ctypes._Pointer):
+            self._native.point_to(ctypes.cast(data or 0, ctypes.c_void_p).value or 0, 0)
+        else:
+            try:
+                memory = np.frombuffer(data, np.uint8)
+            except (TypeError, ValueError, BufferError):
+                raise ValueError(
+                    "data must be a C-contiguous array, bytes, or a ctypes object or pointer, "
+                    f"not this {type(data).__name__}"
+                ) from None
+            self._native.point_to(memory.ctypes.data, memory.size)
+            self._pinned = memory  # so that a bytearray cannot be resized, and move
+        self._data = data
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._again, ()
+        return functools.partial(self._again, data=self._data), ()
 
-    def check_states(self, states: Array) -> None:
-        """Refuse `states` from outside: only the simulator knows what they mean."""
-        if self._own is None or states is not self._own[1].states:
-            raise ValueError(f"the state of {self.name} is opaque")
+    @property
+    def state(self) -> Any:
+        """The words that fastpg keeps for the instance. Only the simulator knows what they mean."""
+        return super().state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        raise ValueError(f"the state of {self.name} is opaque")
+
+    def metric_fields(self, names: Sequence[str]) -> Fields:
+        """Where in an instance's state these metrics are."""
+        known = consecutive(self._native.metric_names, self._native.first_metric)
+        if not known:
+            return super().metric_fields(names)
+        return {name: known[choice("metric", name, known)] for name in names}
 
     def open(self, count: int) -> Instances:
         """Create `count` instances for a rollout to step."""
@@ -98,6 +138,29 @@ class _NativeInstances(Instances):
                     f"{native.name} could not be created: {native.describe_error(code)}", code
                 )
             created.append(state.copy())
+
+    def saved_like(self, states: Array) -> Array:
+        shape = (len(states), self._native.saved_size)
+        return np.zeros(shape, np.uint8) if self._native.has_objects else states
+
+    def saved(self, states: Array) -> Array:
+        if not self._native.has_objects:
+            return super().saved(states)
+        saved = self.saved_like(states)
+        self._for_each(self._native.save, "saved", states, saved)
+        return saved
+
+    def resume(self, saved: Array, states: Array) -> None:
+        if not self._native.has_objects:
+            return super().resume(saved, states)
+        self._for_each(self._native.restore, "restored", states, saved)
+
+    def _for_each(
+        self, call: Callable[[Array, Array], int], done: str, states: Array, saved: Array
+    ) -> None:
+        for code in filter(None, map(call, states, saved)):
+            reason = self._native.describe_error(code)
+            raise SimulatorError(f"{self._native.name} could not be {done}: {reason}", code)
 
     def failure(self, instance: int, action: Array) -> BaseException:
         if not self._native.has_objects:

@@ -1,10 +1,13 @@
 """Simulators written as a few Python functions, which Numba compiles."""
 
-from collections.abc import Callable
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from gymnasium import Space
+from numpy.typing import DTypeLike
 
 from fastpg.compiler.user_code import (
     UserCode,
@@ -12,12 +15,15 @@ from fastpg.compiler.user_code import (
     described,
     described_returning,
     explained,
+    plain,
 )
+from fastpg.data.metrics import Fields
+from fastpg.data.named import WORD, NamedParams, state_dtype
 from fastpg.envs.compiled import CompiledEnv
 from fastpg.envs.simulator import Instances, SimulatorError
 from fastpg.records import Functions
 from fastpg.runtime.arrays import Array, ArrayLike, as_array, finite_array
-from fastpg.runtime.checks import whole_number
+from fastpg.runtime.checks import choice, whole_number
 
 if TYPE_CHECKING:
     from fastpg.kernels.simulators.one_hot import OneHot
@@ -33,11 +39,11 @@ _SIGNATURES = {
 
 
 class NumbaEnv(CompiledEnv):
-    """Your functions, compiled into the rollout loop. `state` and `params` are float64 vectors.
+    """Your functions, compiled into the rollout loop.
 
         reset(state, params, rng)          fills the state, which starts as zeros
         step(state, action, params, rng)   updates it, and returns (reward, terminated)
-        observe(state, params, out)        by default the observation is the start of the state
+        observe(state, params, out)        by default the start of the state; it may take `rng` too
         action_mask(state, params, out)    sets invalid actions in `out` to False
 
     An observation has one number for each discrete part, and `params` is read-only.
@@ -51,10 +57,15 @@ class NumbaEnv(CompiledEnv):
     ----------
     reset, step : callable
     observation_space, action_space : gymnasium.Space
-    params : array_like
-        Constants that the functions read, as one vector.
+    params : dict or array_like
+        Numbers and tables that the functions read as `params.name`, or else one float64 vector.
+    state : dtype, optional
+        Its fields are `state.name`, and any of them can be a metric.
     state_size : int, optional
-        By default the size of the flattened observation.
+        Without `state`, the length of a float64 vector; by default that of the observation.
+    agents : int, optional
+        How many share the simulator and the policy. `action` and each `out` then have a row for
+        each, and the reward and the flag may have one. The spaces are those of one agent.
     observe, action_mask : callable, optional
     max_steps : int, optional
         The time limit.
@@ -64,13 +75,13 @@ class NumbaEnv(CompiledEnv):
     --------
     >>> from gymnasium.spaces import Box, Discrete, Tuple
     >>> def reset(state, params, rng):
-    ...     state[0] = rng.uniform(-1, 1)
+    ...     state.position = rng.uniform(-1, 1)
     >>> def step(state, action, params, rng):
-    ...     state[0] += action[1] if action[0] == 1 else -action[1]
-    ...     return -abs(state[0]), False
-    >>> actions = Tuple([Discrete(2), Box(0, 1, (1,))])
+    ...     state.position += params.gain * (action[1] if action[0] == 1 else -action[1])
+    ...     return -abs(state.position), False
     >>> env = fastpg.NumbaEnv(
-    ...     reset, step, observation_space=Box(-9, 9, (1,)), action_space=actions, max_steps=5
+    ...     reset, step, state=[("position", "f8")], params={"gain": 0.5}, max_steps=5,
+    ...     observation_space=Box(-9, 9, (1,)), action_space=Tuple([Discrete(2), Box(0, 1, (1,))]),
     ... )
     >>> fastpg.rollout(env, fastpg.NetworkPolicy(env), episodes=2).actions.shape
     (10, 2)
@@ -85,10 +96,12 @@ class NumbaEnv(CompiledEnv):
         *,
         observation_space: Space[Any],
         action_space: Space[Any],
-        params: ArrayLike = (),
+        params: Mapping[str, Any] | ArrayLike = (),
+        state: DTypeLike | None = None,
         state_size: int | None = None,
         observe: Callable[..., object] | None = None,
         action_mask: Callable[..., object] | None = None,
+        agents: int | None = None,
         max_steps: int | None = None,
         check_bounds: bool = True,
     ) -> None:
@@ -99,31 +112,65 @@ class NumbaEnv(CompiledEnv):
             "observe": observe,
             "action_mask": action_mask,
         }
+        self._observe_rng = _place_of_rng(observe)
         for role, function in self.own.items():
             if function is not None or role in ("reset", "step"):
-                check_function(role, function, _SIGNATURES[role])
+                noisy = ("rng",) if role == "observe" and self._observe_rng else ()
+                check_function(role, function, _SIGNATURES[role] + noisy)
         if action_mask and not self.action_format.options:
             raise ValueError(f"action masks need discrete actions, not {action_space}")
         self.mask_size = self.action_format.options if action_mask else 0
 
-        flat = whole_number(
-            "the observation's size", self.observation_format.size, most=MAX_STATE_SIZE
+        self.seats = 0 if agents is None else whole_number("agents", agents)
+        self._state = None if state is None else state_dtype(state)
+        self._size_was_assumed = state is None and state_size is None
+        self._params: NamedParams | Array = (
+            NamedParams(params)
+            if isinstance(params, Mapping)
+            else finite_array("params", np.ravel(as_array("params", params)))
         )
-        seen = one_hot.size if (one_hot := self._one_hot()) else flat
-        size = flat if state_size is None else state_size
-        size = whole_number("state_size", size, least=1 if observe else seen, most=MAX_STATE_SIZE)
-        self._params = finite_array("params", np.ravel(as_array("params", params)))
-        self._sizes, self._check_bounds = self.sizes(size, self._params.size), bool(check_bounds)
-        self._functions = self._compile()
+        self._sizes = self.sizes(self._state_words(state_size), self._context.size)
+        self._check_bounds = bool(check_bounds)
+        self._addresses = self._compile()
 
     @property
-    def params(self) -> Array:
-        """The functions' constants, as a vector. A change applies at once, with no compiling."""
+    def params(self) -> Any:
+        """The functions' constants, by name or as a vector. A change needs no compiling."""
         return self._params
 
     @params.setter
-    def params(self, params: ArrayLike) -> None:
-        self._params[:] = finite_array("params", params, self._params.shape)
+    def params(self, params: Any) -> None:
+        if not isinstance(self._params, NamedParams):
+            self._params[:] = finite_array("params", params, self._params.shape)
+        elif isinstance(params, Mapping):
+            self._params.update(params)
+        else:
+            raise ValueError(f"params must be a dict of some of {', '.join(self._params)}")
+
+    @property
+    def state(self) -> Any:
+        """The state, as a record or a vector. Edit it to step on from a state of your choice."""
+        words = self._running()[1].states[0]
+        return words if self._state is None else words.view(self._state).view(np.recarray)[0]
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        words = self._running()[1].states[0]
+        if self._state is None:
+            words[:] = finite_array("state", np.ravel(state), words.shape)
+        else:
+            words.view(self._state)[0] = state
+
+    def metric_fields(self, names: Sequence[str]) -> Fields:
+        """Where in the state these fields are."""
+        if names and self._state is None:
+            raise ValueError("a metric is a field of the state, so give NumbaEnv a state dtype")
+        known: Any = self._state and self._state.fields
+        fields = {name: known[choice("metric", name, known)][:2] for name in names}
+        for name, (dtype, _) in fields.items():
+            if dtype.shape not in ((), (self.seats,)):
+                raise ValueError(f"the metric {name!r} must be one number, not {dtype.shape}")
+        return fields
 
     def __copy__(self) -> Self:
         """It shares the compiled code, and the params."""
@@ -133,50 +180,96 @@ class NumbaEnv(CompiledEnv):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        super().__setstate__(state | {"_functions": self._compile()})
+        super().__setstate__(state | {"_addresses": self._compile()})
 
     def open(self, count: int) -> Instances:
         """Create `count` instances for a rollout to step."""
-        return _NumbaInstances(self, self._functions, count)
+        functions = Functions(*self._addresses, self._context, self._sizes.state)
+        return _NumbaInstances(self.own, functions, count, self._size_was_assumed)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, Any, Any, bool, dict[str, Any]]:
         """As in Gymnasium. If your function raises, `state` stays as it was."""
-        before = self.state.copy()
+        words = self._running()[1].states
+        before = words.copy()
         try:
             return super().step(action)
         except SimulatorError:
-            self.state[:] = before  # so that the state from which it failed can be inspected
+            words[:] = before  # so that the state from which it failed can be inspected
             raise
+
+    @property
+    def _context(self) -> Array:
+        return self._params.words if isinstance(self._params, NamedParams) else self._params
+
+    def _state_words(self, state_size: int | None) -> int:
+        agents, one_hot = max(self.seats, 1), self._one_hot()
+        flat = agents * self.observation_format.size
+        whole_number("the observation's size", flat, most=MAX_STATE_SIZE)
+        seen = 1 if self.own["observe"] else agents * one_hot.size if one_hot else flat
+        if self._state is None:
+            size = flat if state_size is None else state_size
+            return whole_number("state_size", size, least=seen, most=MAX_STATE_SIZE)
+        if state_size is not None:
+            raise ValueError("give either state or state_size")
+        numbers = sum(math.prod(self._state[name].shape) for name in self._state.names or ())
+        if numbers < seen:
+            raise ValueError(
+                f"the state has {numbers} numbers, but {seen} are observed; add observe"
+            )
+        return whole_number("the state's size", self._state.itemsize // WORD, most=MAX_STATE_SIZE)
 
     def _one_hot(self) -> "OneHot | None":
         from fastpg.kernels.simulators.one_hot import OneHot
 
         return OneHot(self.observation_space) if self.observation_format.structured else None
 
-    def _compile(self) -> Functions:
-        from fastpg.kernels.simulators.blocks import block_function
+    def _compile(self) -> tuple[int, int]:
+        from fastpg.kernels.simulators.blocks import Source, block_function
 
         code = UserCode(check_bounds=self._check_bounds)
-        example, addresses = self.blank_block(self._params, np.zeros(0)), []
-        for role in ("reset", "step"):
-            own = self.own[role], self.own["observe"], self.own["action_mask"]
-            transition, observe, action_mask = (each and code.strict(each) for each in own)
-            block = block_function(
-                self._sizes, transition, role == "step", observe, action_mask, self._one_hot()
-            )
-            addresses.append(code.compile(block, (example,), [each for each in own if each]))
-        return Functions(addresses[0], addresses[1], self._params, self._sizes.state)
+        strict = {role: each and code.strict(each) for role, each in self.own.items()}
+        source = Source(
+            strict["observe"],
+            self._observe_rng,
+            strict["action_mask"],
+            self._one_hot(),
+            self._state,
+            self._params.example() if isinstance(self._params, NamedParams) else None,
+            self.seats,
+        )
+        example = self.blank_block(self._context, np.zeros(0))
+
+        def compiled(role: str) -> int:
+            block = block_function(self._sizes, strict[role], role == "step", source)
+            own = [self.own[each] for each in (role, "observe", "action_mask") if self.own[each]]
+            return code.compile(block, (example,), own)
+
+        return compiled("reset"), compiled("step")
+
+
+def _place_of_rng(observe: object) -> int | None:
+    """A fourth argument is `rng`, unless the third has that name."""
+    if not inspect.isfunction(function := plain(observe)):
+        return None
+    parameters = inspect.signature(function).parameters
+    needed = [name for name, each in parameters.items() if each.default is each.empty]
+    return None if len(needed) != 4 else 2 if needed[2] == "rng" else 3
 
 
 class _NumbaInstances(Instances):
-    def __init__(self, env: NumbaEnv, functions: Functions, count: int) -> None:
+    def __init__(
+        self, own: dict[str, Any], functions: Functions, count: int, size_was_assumed: bool
+    ) -> None:
         super().__init__(functions, count)
-        self._own = env.own
+        self._own, self._size_was_assumed = own, size_was_assumed
 
     def failure(self, instance: int, action: Array) -> BaseException:
         first_word = self.states[instance, :1]
         message, cause = explained(first_word.view(np.int64).item(), self._suspect)
         first_word[:] = 0
+        if self._size_was_assumed and isinstance(cause, IndexError):
+            size = self.functions.state_size
+            message += f". The state has the observation's {size} numbers; for more, set state_size"
         error = SimulatorError(message)
         error.__cause__ = cause
         return error

@@ -1,14 +1,16 @@
 """Gymnasium environments, stepped from the compiled loop at Python's pace."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastpg.data.actions import ActionFormat
+from fastpg.data.metrics import MOST_METRICS, Fields, consecutive
 from fastpg.data.observations import ObservationFormat
 from fastpg.envs._bridge import PythonSimulator
+from fastpg.envs.infos import InfoMetrics
 from fastpg.envs.portable import Env, PortableMaker
 from fastpg.envs.scores import Score, Scorekeeper
 from fastpg.envs.seal import Seal
@@ -42,14 +44,23 @@ class GymnasiumSimulator(Simulator):
     def description(self) -> Any:
         return self._create or self._idle[0]
 
+    def metric_fields(self, names: Sequence[str]) -> Fields:
+        return consecutive(names, 1)
+
     def open(self, count: int) -> Instances:
-        if self._create is None:
-            return _EnvInstances(self, self._idle, owned=False)
-        envs, self._idle = self._idle, []
-        envs += [self._create() for _ in range(count - len(envs))]
-        if len({id(env.unwrapped) for env in envs}) < count:
-            raise ValueError("the function must make a new environment each time it is called")
-        return _EnvInstances(self, envs, owned=True)
+        envs = copies(self._idle, self._create, count)
+        return _EnvInstances(self, envs, owned=self._create is not None)
+
+
+def copies(idle: list[Any], create: Callable[[], Any] | None, count: int) -> list[Any]:
+    """The user's one object, or else `count` new ones, starting with those that are `idle`."""
+    if create is None:
+        return idle
+    envs, idle[:] = idle[:], []
+    envs += [create() for _ in range(count - len(envs))]
+    if len({id(env.unwrapped) for env in envs}) < count:
+        raise ValueError("the function must make a new environment each time it is called")
+    return envs
 
 
 def mask_method(env: Env) -> MaskMethod | None:
@@ -68,13 +79,22 @@ class PythonInstances(Instances):
         self._simulator, self._observations = simulator, simulator.observation_format
         self._actions = simulator.action_format
         self._bridge = PythonSimulator(
-            self._observations.size, self._actions.size, self._actions.dtype, simulator.mask_size
+            self._observations.size,
+            self._actions.size,
+            self._actions.dtype,
+            simulator.mask_size,
+            MOST_METRICS,
         )
         super().__init__(self._bridge.functions(self), count)
         self.states[:, 0] = np.arange(count)
         self.gave_masks = False
         self._seal, self._has_run = Seal(stepped), False
         self._scores: list[Score | None] = []  # of the episodes that ended, in order
+        self.watch(())
+
+    def watch(self, metrics: Sequence[str]) -> None:
+        self._infos = InfoMetrics(self._simulator.name, metrics, len(self.states))
+        self._bridge.metrics = self._infos.rows
 
     def can_continue(self, actions: ActionFormat) -> bool:
         # The masks of open episodes are laid out for the last policy's order of keys.
@@ -92,6 +112,7 @@ class PythonInstances(Instances):
         self._seal.lift()
         yield
         self._seal.apply()
+        self._infos.warn_of_unseen()
 
     def correct_returns(self, returns: Array, lengths: Array) -> None:
         scores, self._scores = self._scores, []
@@ -150,6 +171,8 @@ class _EnvInstances(PythonInstances):
         chosen = self._actions.each(actions)
         for row, slot in enumerate(slots):
             observation, reward, terminated, truncated, info = self._envs[slot].step(chosen[row])
+            if self._infos.names:
+                self._infos.read(slot, info.get, info)
             mask, method = info.get("action_mask"), self._mask_methods[slot]
             if terminated or truncated:
                 mask = method = None  # nothing is chosen in a final state

@@ -15,10 +15,11 @@ from fastpg.envs.builtin import BuiltInEnv
 from fastpg.envs.compiled import time_limit
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.lqr import LQR, moving_particle
+from fastpg.envs.pettingzoo import PettingZooSimulator
 from fastpg.envs.python import GymnasiumSimulator
 from fastpg.envs.simulator import Simulator
 from fastpg.envs.vector import VectorSimulator
-from fastpg.runtime.arrays import as_array
+from fastpg.runtime.arrays import as_array, is_instance
 from fastpg.runtime.checks import choice
 
 BUILT_IN: dict[str, Callable[..., BuiltInEnv]] = {
@@ -189,7 +190,11 @@ def as_simulator(env: EnvLike) -> Simulator:
         return VectorSimulator(made)
     if isinstance(made, gymnasium.Env):
         return GymnasiumSimulator(made, cast("Callable[[], Env] | None", create))
+    if is_instance(made, "pettingzoo", "ParallelEnv"):
+        return PettingZooSimulator(made, create)
+    if is_instance(made, "pettingzoo", "AECEnv"):
+        raise ValueError("pass PettingZoo's parallel_env(); for turns, use agent.ask and tell_step")
     raise ValueError(
-        "env must be an id, a fastpg or Gymnasium environment, or a function that makes one, "
-        f"not {made!r}"
+        "env must be an id, a fastpg, Gymnasium or PettingZoo environment, or a function that "
+        f"makes one, not {made!r}"
     )

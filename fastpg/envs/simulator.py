@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from gymnasium import Space
 
 from fastpg.data.actions import ActionFormat, format_for_actions
 from fastpg.data.key_order import orders_differ
+from fastpg.data.metrics import Fields, consecutive
 from fastpg.data.observations import ObservationFormat
+from fastpg.envs.worlds import Worlds
 from fastpg.records import Functions
 from fastpg.runtime.arrays import Array
 
@@ -44,6 +47,20 @@ class Instances:
         """Brackets a run whose policy has these formats, going on from `current` observations."""
         return contextlib.nullcontext()
 
+    def watch(self, metrics: Sequence[str]) -> None:
+        """From now on, leave these metrics in each instance's state."""
+
+    def saved(self, states: Array) -> Array:
+        """Rows from which `resume` brings back these instances, if the simulator is resumable."""
+        return states.copy()
+
+    def saved_like(self, states: Array) -> Array:
+        """An array with the shape and dtype that `saved` gives."""
+        return states
+
+    def resume(self, saved: Array, states: Array) -> None:
+        states[...] = saved
+
     def reseed(self) -> None:
         """Have instances that are seeded only once take a seed at their next reset."""
 
@@ -64,12 +81,13 @@ class Simulator(abc.ABC):
     name: str
     max_steps: int | None = None  # a limit for the loop to apply
     mask_size = 0
+    seats = 0  # how many agents a copy can hold, unless it is made for just one
     borrowed: object = None  # the user's own object, if that is the one that is stepped
     fixed_count: int | None = None  # how many environments it holds
     thread_safe = False
     never_ends = False  # whether it is known to be a continuing task
     recipe: dict[str, Any] | None = None  # arguments of `make` that give this environment again
-    resumable = False  # whether an instance's state vector is all there is to it
+    resumable = False  # whether an instance can be saved in mid-episode
     in_lockstep = False  # whether its instances can only be stepped all together
     flattens_in_any_order = False  # whether it can follow a policy's order of Dict keys
     step_seconds = 0.05  # decides how work is split; assumed slow until it has been timed
@@ -101,6 +119,12 @@ class Simulator(abc.ABC):
                     f"{ours}; list its keys in the policy's order"
                 )
 
+    def metric_fields(self, names: Sequence[str]) -> Fields:
+        """Where in an instance's state these metrics are."""
+        if names:
+            raise ValueError(f"{self.name} has no metrics, so it cannot report {names[0]!r}")
+        return {}
+
     def check_states(self, states: Array) -> None:  # noqa: B027
         """Refuse state vectors from outside that the dynamics could not safely step from."""
 
@@ -108,9 +132,13 @@ class Simulator(abc.ABC):
     def open(self, count: int) -> Instances:
         """Create `count` instances, which have yet to be reset."""
 
+    def open_worlds(self, count: int, metrics: Sequence[str]) -> Worlds:
+        """The same for a simulator that has `seats`."""
+        raise ValueError(f"{self.name} holds just one agent")
+
 
 class Spaces(Simulator):
-    """Stands for an environment that the host steps itself, handing episodes to `agent.tell`.
+    """Stands for an environment that the host steps itself, through `agent.ask` or `agent.tell`.
 
     Parameters
     ----------
@@ -127,6 +155,12 @@ class Spaces(Simulator):
     name = "the host's environment"
     flattens_in_any_order = True  # the policy does all the flattening
 
+    def metric_fields(self, names: Sequence[str]) -> Fields:
+        """The host may report any."""
+        return consecutive(names, 0)
+
     def open(self, count: int) -> Instances:
         """Always raises, since only the host can step it."""
-        raise ValueError("Spaces cannot be stepped; use agent.tell, or pass a real env")
+        raise ValueError(
+            "Spaces cannot be stepped; use agent.ask or agent.tell, or pass a real env"
+        )

@@ -1,11 +1,12 @@
 """Gymnasium vector environments, in any autoreset mode, and EnvPool's pools."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from fastpg.data.metrics import Fields, consecutive
 from fastpg.envs.python import PythonInstances
 from fastpg.envs.scores import Score, Scorekeeper
 from fastpg.envs.simulator import Instances, Simulator
@@ -32,6 +33,9 @@ class VectorSimulator(Simulator):
     @property
     def has_time_limit(self) -> bool:
         return self._limited
+
+    def metric_fields(self, names: Sequence[str]) -> Fields:
+        return consecutive(names, 1)
 
     def open(self, count: int) -> Instances:
         return VectorInstances(self, count)
@@ -87,6 +91,8 @@ class VectorInstances(PythonInstances):
             self._recorded_returns += stack.recorded_rewards
         endings = self._ended.tolist()
         for slot, ended in enumerate(endings):
+            if self._infos.names:
+                self._read_metrics(slot, ended)
             if ended:
                 self._record_ending(slot, observations, masks)
             else:
@@ -95,6 +101,15 @@ class VectorInstances(PythonInstances):
             stack.reset_members(self._ended)
         rewards = np.where(self._filling, 0, rewards)
         yield from zip(rewards.tolist(), terminated.tolist(), truncated.tolist(), strict=True)
+
+    def _read_metrics(self, slot: int, ended: bool) -> None:
+        info = self._stack.info
+        if ended and self._stack.mode is AutoresetMode.SAME_STEP:  # whose `info` is the reset's
+            final = info_entry(info, "final_info", slot) or {}
+            self._infos.read(slot, final.get, final)
+        else:
+            keys = info[slot] if isinstance(info, Sequence) else info
+            self._infos.read(slot, lambda name: info_entry(info, name, slot), keys)
 
     def _restart(self, seed: int, observations: Array, masks: Array) -> None:
         self._ended[:] = self._filling[:] = False

@@ -13,12 +13,13 @@ from fastpg.algorithms.agent import Agent
 from fastpg.algorithms.catalog import algorithm_named
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
-from fastpg.experiments.scoring import CONTINUING_STEPS, steps_to_score
+from fastpg.experiments.scoring import steps_to_score
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import whole_number
 from fastpg.runtime.files import PathLike
 from fastpg.sampling.one_off import evaluate
+from fastpg.sampling.running import CONTINUING_STEPS
 from fastpg.training.history import History
 from fastpg.training.loop import Budget
 from fastpg.training.plotting import axes_for

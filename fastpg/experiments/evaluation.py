@@ -10,13 +10,15 @@ from fastpg.experiments.scoring import steps_to_score
 from fastpg.policies.base import Policy
 from fastpg.runtime.checks import flag, whole_number
 from fastpg.runtime.files import PathLike, require_writable
+from fastpg.training.history import column_for
 
 
 class Evaluation:
     """A callback that scores the policy now and then, in the history's `evaluation` column.
 
     Every evaluation runs the same episodes. So the scores are comparable, but the best is a little
-    optimistic: measure `best_policy` again with another seed.
+    optimistic: measure `best_policy` again with another seed. Each of the agent's metrics is scored
+    too, as `evaluation_<name>`, and a policy that is over a limit loses to any that is less so.
 
     Parameters
     ----------
@@ -62,7 +64,7 @@ class Evaluation:
         self._deterministic, self._path = flag("deterministic", deterministic), save_to
         if save_to is not None:
             require_writable(save_to)
-        self.best_return = -math.inf
+        self.best_return, self._best_excess = -math.inf, math.inf
         self.best_policy: Policy | None = None
         self._agent: Agent | None = None
 
@@ -72,21 +74,24 @@ class Evaluation:
         steps_before = agent.history.last("steps", 0, back=1)
         if agent.steps // self._every == steps_before // self._every:
             return
-        score = self._score(agent, agent.policy)
-        agent.history.amend({"evaluation": score})
-        if score > self.best_return:
+        score, metrics = self._score(agent, agent.policy)
+        columns = {f"evaluation_{column_for(name)}": value for name, value in metrics.items()}
+        agent.history.amend({"evaluation": score} | columns)
+        if (-_excess(agent, metrics), score) > (-self._best_excess, self.best_return):
             if self._path is not None:
                 agent.save(self._path)
             self.best_return, self.best_policy = score, agent.policy.copy()
+            self._best_excess = _excess(agent, metrics)
 
     def _begin(self, agent: Agent) -> None:
-        self.best_return, self.best_policy = -math.inf, None
+        self.best_return, self._best_excess, self.best_policy = -math.inf, math.inf, None
         if self._path is not None and os.path.isfile(self._path) and len(agent.history) > 1:
             self.best_policy = read_policy(self._path, like=agent.policy)
-            self.best_return = self._score(agent, self.best_policy)
+            self.best_return, metrics = self._score(agent, self.best_policy)
+            self._best_excess = _excess(agent, metrics)
         self._agent = agent
 
-    def _score(self, agent: Agent, policy: Policy) -> float:
+    def _score(self, agent: Agent, policy: Policy) -> tuple[float, dict[str, float]]:
         scores = agent.evaluate(
             policy=policy,
             episodes=self._episodes,
@@ -94,5 +99,12 @@ class Evaluation:
             env=self._env,
             seed=self._seed,
             deterministic=self._deterministic,
+            metrics=agent.measured,
         )
-        return float(scores.mean())
+        means = {name: float(each.mean()) for name, each in scores.items()}
+        return means.pop("returns"), means
+
+
+def _excess(agent: Agent, metrics: dict[str, float]) -> float:
+    limits = (agent.limits or {}).items()
+    return sum(max(metrics[name] - limit, 0) / (abs(limit) or 1) for name, limit in limits)

@@ -1,8 +1,7 @@
 """Scoring an agent whether or not its task ever ends."""
 
 from fastpg.algorithms.agent import Agent
-
-CONTINUING_STEPS = 1000  # in each run of a task that never ends
+from fastpg.sampling.running import CONTINUING_STEPS
 
 
 def steps_to_score(agent: Agent) -> int | None:

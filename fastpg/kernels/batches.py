@@ -8,7 +8,6 @@ from fastpg.compiler.simd.lanes import (
     broadcast,
     convert,
     first_lanes,
-    lane_numbers,
     load,
     minimum,
     store,
@@ -63,7 +62,7 @@ def sample(
     decisions: Decisions,
     rows: int,
     key: int,
-    first_stream: int,
+    stream_numbers: Pointer,
     greedy: int,
     raw_actions: Pointer,
     log_probs: Pointer,
@@ -74,7 +73,7 @@ def sample(
     for row in range(start, stop, BLOCK):
         count = minimum(BLOCK, stop - row)
         for column in range(0, count, LANES):
-            numbers = convert(lane_numbers(), streams) + (first_stream + row + column)
+            numbers = load(stream_numbers + (row + column), first_lanes(count - column))
             store(streams + column, stream_for(key, numbers))
         block, raw = from_row(decisions, row, model, head), raw_actions + row * head.size
         here = from_memory(model, row)

@@ -241,6 +241,12 @@ def advance(
                 return _fail(groups, plan, task, fault, first + offset + culprit)
             offset += count
 
+        for metric in range(tape.metric_count):
+            words = fleet.states + (first * simulator.state_size + plan.metric_words[metric])
+            taped = tape.metrics + (row * tape.metric_count + metric)
+            for offset in range(active):
+                taped[offset * tape.metric_count] = words[offset * simulator.state_size]
+
         retired = 0
         for column in range(0, active, LANES):
             notable = _tally(fleet, plan, tape, first + column, row + column, active - column)
@@ -320,6 +326,8 @@ def regroup(
         copy_short(target.actions, source.actions, head.size)
         if source.mask_size:
             copy(target.masks, source.masks, source.mask_size)
+        metrics = packed.metric_count
+        copy_short(out.metrics + at * metrics, packed.metrics + row * metrics, metrics)
         out.log_probs[at], out.rewards[at] = packed.log_probs[row], packed.rewards[row]
         if packed.terminated[row] | packed.truncated[row]:
             out.terminated[at], out.truncated[at] = packed.terminated[row], packed.truncated[row]

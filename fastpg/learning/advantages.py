@@ -11,6 +11,7 @@ from fastpg.estimators.returns import gae, td_advantages
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.exact import ExactCritic
 from fastpg.learning.critics.levelled import LevelledCritic
+from fastpg.learning.staleness import traces, weighted_advantages
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import choice
 
@@ -81,20 +82,30 @@ def judgement(
         critic = critic.inner
     values, reached = critic.values(batch)
 
-    def applied(estimator: Callable[..., Array], **options: float) -> Array:
+    def applied(estimator: Callable[..., Array], **options: float | Array) -> Array:
         ends = {"terminated": batch.terminated, "truncated": batch.truncated}
         return estimator(rewards, values, gamma=gamma, next_values=reached, **ends, **options)
 
-    generalized = applied(gae, lam=lam)
+    own: Array | float = 1.0
+    following: Array | float = 1.0
+    if batch.log_weights is not None:
+        own = traces(batch.log_weights)
+        following = np.roll(own, -1, axis=0)
+    generalized = applied(gae, lam=lam * following)
     match kind if kind in ADVANTAGES else choice("advantage", kind, ADVANTAGES):
         case "gae":
             advantages = generalized
         case "monte-carlo":
-            advantages = applied(gae, lam=1.0)
+            advantages = applied(gae, lam=following)
         case "td":
             advantages = applied(td_advantages, n=n)
         case "exact" if isinstance(critic, ExactCritic):
             advantages = critic.q_values(batch) - values
         case _:
             raise ValueError("exact advantages need the exact critic")
+    if batch.log_weights is not None:
+        advantages, generalized = (
+            weighted_advantages(advantages, batch.log_weights),
+            own * generalized,
+        )
     return Judgement(advantages, generalized + values + level, values + level)

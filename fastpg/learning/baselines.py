@@ -93,7 +93,8 @@ class GPOMDPBaseline(Baseline):
 
     def gradient(self, sample: SampledReturns) -> Array:
         batch, ones = sample.batch, np.ones(len(sample.batch))
-        scores = weighted_scores(self._policy, self._policy.decisions_in(batch), ones, lengths=ones)
+        taken = self._policy.decisions_in(batch)
+        scores = weighted_scores(self._policy, taken, sample.relevance, lengths=ones)
         decay = 1.0 if sample.exact_discounting else sample.gamma
         rewards = sample.discounted(batch.rewards)
         return min_variance_gradient(batch.episode_lengths, scores, rewards, decay=decay)

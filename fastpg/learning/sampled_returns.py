@@ -10,6 +10,7 @@ import numpy as np
 from fastpg.data.batch import Batch
 from fastpg.estimators.returns import discounted_returns
 from fastpg.learning.gradients import weighted_scores
+from fastpg.learning.staleness import episode_weights
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array, ArrayLike, finite_array
 
@@ -47,7 +48,13 @@ class SampledReturns:
     def scores(self, weights: Array, lengths: Array | None = None) -> Array:
         """The sum of the weighted scores, or one sum for each run of `lengths` steps."""
         taken = self.policy.decisions_in(self.batch)
-        return weighted_scores(self.policy, taken, self.discounted(weights), lengths=lengths)
+        weights = self.discounted(weights) * self.relevance
+        return weighted_scores(self.policy, taken, weights, lengths=lengths)
+
+    @functools.cached_property
+    def relevance(self) -> Array:
+        """For each step, the weight of its episode, which earlier parameters may have run."""
+        return np.repeat(episode_weights(self.batch), self.batch.episode_lengths)
 
     def discounted(self, per_step: Array) -> Array:
         """Times gamma^t, if the exact gradient is wanted. A whole return holds that already."""

@@ -14,6 +14,7 @@ from fastpg.data.spaces import Shape
 from fastpg.envs.simulator import Overflow, Simulator
 from fastpg.policies.distributions import distribution_for
 from fastpg.policies.distributions.base import Distribution
+from fastpg.policies.draws import DrawLog
 from fastpg.policies.export import exported
 from fastpg.policies.network import NO_MEMORIES, Layers
 from fastpg.policies.onnx_export import onnx_model
@@ -64,6 +65,7 @@ class Policy(Stateful):
         self.std_is_chosen = False
         self._weights_seed, self.key = derive_seeds(seed, 2)
         self.draws = 0  # with `key`, the random state of `act` and `sample`
+        self.draw_log = DrawLog()
 
     def _start_from(self, model_params: Array, std: ArrayLike | None) -> None:
         """Set the first parameters. A subclass calls it once it has made its `model`."""
@@ -209,7 +211,11 @@ class Policy(Stateful):
         log_probs : ndarray
             Of the observations' leading shape: a NumPy scalar for one observation.
         """
-        _, actions, log_probs, leading = self._choose(observations, action_mask, False)
+        rows, leading = self.observation_format.rows(observations)
+        _, actions, log_probs = self.choose(
+            rows, self.action_format.mask_rows(action_mask, leading)
+        )
+        self.draw_log.note(rows, actions, log_probs)
         return self.action_format.for_environment(actions, leading), log_probs.reshape(leading)[()]
 
     def log_prob(self, observations: Any, actions: Any, *, action_mask: Any = None) -> Array:
@@ -316,6 +322,7 @@ class Policy(Stateful):
         (5, 1)
         """
         network, head = self.records()
+        self.draw_log.exported = self.params.copy()
         return exported(
             self.model, network, self.distribution, head, self.observation_format.states
         )
@@ -388,21 +395,30 @@ class Policy(Stateful):
         return self._choose(observations, action_mask, True)[1]
 
     def choose(
-        self, rows: Array, masks: Array, *, greedy: bool = False
+        self,
+        rows: Array,
+        masks: Array,
+        *,
+        greedy: bool = False,
+        streams: tuple[int, Array] | None = None,
     ) -> tuple[Array, Array, Array]:
-        """Clipped actions, actions and log-probabilities, for checked rows and masks."""
+        """Clipped actions, actions and log-probabilities, for checked rows and masks.
+
+        `streams` are a key and a number for each row, which replace the policy's random state.
+        """
         count = len(rows)
         shape, dtype = (count, self.action_format.size), self.action_format.dtype
         clipped, actions = np.empty(shape, dtype), np.empty(shape, dtype)
         decisions = Decisions(rows, masks, masks.shape[1], clipped)
         log_probs = np.empty(count, np.float32)
         tasks, threads = self.model.split(count)
-        arguments = (decisions, count, self.key, self.draws, bool(greedy), actions, log_probs)
+        key, numbers = streams or (self.key, np.arange(self.draws, self.draws + count))
+        arguments = (decisions, count, key, numbers, bool(greedy), actions, log_probs)
         scratch, memories = self.model.scratch(threads), self._memories(count)
         records = self.records(None, np.float32, memories)
         if kernel("batches.sample")(tasks, threads, *records, scratch, *arguments):
             self.explain_failure(decisions, memories)
-        self.draws += 0 if greedy else count
+        self.draws += 0 if greedy or streams else count
         return clipped, actions, log_probs
 
     def log_probs_of(self, decisions: Decisions, params: Array) -> Array:

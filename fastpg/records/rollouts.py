@@ -83,6 +83,7 @@ class Plan(NamedTuple):
     observation_high: float
     strip: int  # instances per simulator call; Ctrl-C is noticed between calls
     keep_steps: int
+    metric_words: Buffer  # of a state, to copy to the tape after each step
     failures: Buffer
 
 
@@ -114,6 +115,8 @@ class Tape(NamedTuple):
     rewards: Buffer
     terminated: Buffer
     truncated: Buffer
+    metrics: Buffer
+    metric_count: int
     episodes: Buffer
     times: Buffer
 

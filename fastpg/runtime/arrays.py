@@ -54,13 +54,13 @@ def as_array(name: str, value: object) -> Array:
 
 def as_any_array(name: str, value: Any) -> Array:
     """`value` as a NumPy array of whatever it holds."""
-    if _is_instance(value, "torch", "Tensor"):
+    if is_instance(value, "torch", "Tensor"):
         if value.dtype == sys.modules["torch"].bfloat16:
             value = value.float()
         return np.asarray(value.numpy(force=True))
-    if _is_instance(value, "numpy.ma", "MaskedArray") and value.mask.any():
+    if is_instance(value, "numpy.ma", "MaskedArray") and value.mask.any():
         raise ValueError(f"{name} has masked entries; pass its data, and say which count in `mask`")
-    if isinstance(value, list | tuple) and value and _is_instance(value[0], "torch", "Tensor"):
+    if isinstance(value, list | tuple) and value and is_instance(value[0], "torch", "Tensor"):
         value = [as_any_array(name, entry) for entry in value]
     try:
         return np.asarray(value)
@@ -70,7 +70,7 @@ def as_any_array(name: str, value: Any) -> Array:
 
 def as_writable(name: str, value: Any) -> Array:
     """A NumPy view through which `value` is about to be filled in."""
-    if _is_instance(value, "torch", "Tensor") and value.is_cpu and value.itemsize > 2:
+    if is_instance(value, "torch", "Tensor") and value.is_cpu and value.itemsize > 2:
         value = _writable_tensor(name, value)
     if not isinstance(value, np.ndarray) or not value.flags.writeable:
         raise ValueError(f"{name} must be a writable float32 or float64 array or CPU tensor")
@@ -103,7 +103,7 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
-def _is_instance(value: object, module: str, name: str) -> bool:
+def is_instance(value: object, module: str, name: str) -> bool:
     """Without importing the module: if it is not loaded, none of its objects exist."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
@@ -112,10 +112,10 @@ def like(original: Any, result: Array) -> Any:
     """`result` as a torch tensor or JAX array beside `original`, if that is one."""
     if type(original) is np.ndarray:
         return result
-    if _is_instance(original, "torch", "Tensor"):
+    if is_instance(original, "torch", "Tensor"):
         tensor = sys.modules["torch"].from_numpy(result)
         return tensor if original.is_cpu else tensor.to(original.device)
-    if _is_instance(original, "jax", "Array"):
+    if is_instance(original, "jax", "Array"):
         jax = sys.modules["jax"]
         if jax.dtypes.canonicalize_dtype(result.dtype) == result.dtype:
             same_shape = result.shape == original.shape

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from fastpg.data.batch import Batch
+from fastpg.data.metrics import TapedMetrics, metric_names
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
 from fastpg.envs.simulator import Instances, Overflow
@@ -49,6 +50,8 @@ class Collector:
     num_envs : int, optional
         By default 1 for `steps=`. For `episodes=` it affects only the speed.
     seed : int, optional
+    metrics : sequence of str
+        Fields of the state, or keys of the `info`, to record after each step.
 
     Examples
     --------
@@ -58,10 +61,23 @@ class Collector:
     (32, 4, 4)
     """
 
+    serves_crowds = False
+
     def __init__(
-        self, env: EnvLike, *, num_envs: int | None = None, seed: int | None = None
+        self,
+        env: EnvLike,
+        *,
+        num_envs: int | None = None,
+        seed: int | None = None,
+        metrics: Sequence[str] = (),
     ) -> None:
         self.simulator = as_simulator(env)
+        if self.simulator.seats and not self.serves_crowds:
+            raise ValueError(
+                f"{self.simulator.name} holds several agents, so use rollout, evaluate or an "
+                "agent, with no executor"
+            )
+        self.metrics = TapedMetrics(self.simulator.metric_fields(metric_names("metrics", metrics)))
         fixed = self.simulator.fixed_count
         self.num_envs = fixed if num_envs is None else whole_number("num_envs", num_envs)
         if fixed not in (None, self.num_envs):
@@ -77,6 +93,11 @@ class Collector:
         self.share: tuple[int, int] | None = None  # (first, total) if part of a larger collector
         self._queues: Queues | None = None
         self.noise_hold = 1  # see `Plan`
+
+    @property
+    def width(self) -> int:
+        """How many episodes a batch of steps has open at once."""
+        return self.num_envs or 1
 
     def __enter__(self) -> Self:
         return self
@@ -148,14 +169,14 @@ class Collector:
             return self._episodes_in_lockstep(policy, episodes, deterministic).episode_returns
         return self._run_episodes(policy, episodes, deterministic=deterministic).returns
 
-    def reward_rates(self, policy: Policy, steps: int, deterministic: bool = False) -> Array:
-        """Each environment's mean reward over its next `steps` steps, keeping none of them."""
-        count = self.num_envs or 1
-        chunk, totals = max(_PACKED_TAPE_BYTES // (16 * count), 1), np.zeros(count)
+    def rates(self, policy: Policy, steps: int, deterministic: bool = False) -> Array:
+        """The mean reward, and then each metric, in each column of the next `steps` steps."""
+        chunk, totals, rows = max(_PACKED_TAPE_BYTES // (16 * self.width), 1), np.zeros(()), 0
         for done in range(0, steps, chunk):
             batch = self.collect_steps(policy, min(chunk, steps - done), deterministic)
-            totals += batch.rewards.sum(0)
-        return totals / steps
+            sums = [each.sum(axis=0) for each in (batch.rewards, *batch.metrics.values())]
+            totals, rows = totals + sums, rows + len(batch.rewards)
+        return totals / rows
 
     def drop_open_episodes(self) -> None:
         self._queues = None
@@ -175,6 +196,7 @@ class Collector:
         first, arrays = self.first_episode, None
         if self.fleet is not None and self.simulator.resumable:
             arrays = {name: array.copy() for name, array in _arrays_of(self.fleet).items()}
+            arrays["states"] = self.instances(0).saved(self.fleet.states)
         elif self.fleet is not None:
             first += _numbers_used(self.fleet.episodes)
         return {"keys": list(self.keys), "first_episode": first, "fleet": arrays}
@@ -190,9 +212,14 @@ class Collector:
             self.first_episode += _numbers_used(episodes)
             return
         memory_size = state["fleet"]["memories"].shape[1] if "memories" in state["fleet"] else 0
-        fleet = new_fleet(self.simulator, self.instances(count), count, memory_size)
+        instances = self.instances(count)
+        fleet = new_fleet(self.simulator, instances, count, memory_size)
         for name, array in _arrays_of(fleet).items():
             array[...] = conforming(f"the environments' {name}", state["fleet"][name], array)
+        like = instances.saved_like(fleet.states)
+        instances.resume(
+            conforming("the environments' states", state["fleet"]["states"], like), fleet.states
+        )
         # Kernels trust these, so they are checked like any other input.
         seen = self.simulator.observation_format
         seen.rows(seen.present(fleet.current.observations, (count,)))
@@ -205,6 +232,7 @@ class Collector:
             size = tapes.bytes_per_step(self.simulator) + 64
             require_memory(f"running {count:,} environments", count * size)
             self._instances = self.simulator.open(count)
+            self._instances.watch(self.metrics.names)
         return self._instances
 
     def _start_afresh(self) -> None:
@@ -270,7 +298,8 @@ class Collector:
             f"a batch of {steps:,} steps x {count:,} environments",
             steps * count * tapes.bytes_per_step(simulator),
         )
-        tape, instances = tapes.blank_tape(simulator, steps * count), self._take_over(count, policy)
+        tape = tapes.blank_tape(simulator, steps * count, len(self.metrics.names))
+        instances = self._take_over(count, policy)
         started, running = self.fleet is not None, self._running(instances, policy)
         fleet = self.fleet = self.fleet or new_fleet(
             simulator, instances, count, policy.model.memory_size
@@ -281,6 +310,7 @@ class Collector:
         place = (simulator, instances, fleet, policy, self.keys, self.first_episode)
         run = Run(
             *place,
+            self.metrics.words,
             stride=total,
             steps=steps,
             started=started,
@@ -307,6 +337,7 @@ class Collector:
             tape,
             shape,
             find_ended,
+            self.metrics,
             masked=masked,
             last_observations=last,
             first_times=first_times,
@@ -333,12 +364,13 @@ class Collector:
         place = (simulator, instances, fleet, policy, self.keys, self.first_episode)
         run = Run(
             *place,
+            self.metrics.words,
             episodes=episodes,
             deterministic=deterministic,
             noise_hold=self.noise_hold,
             keep_steps=keep_steps,
         )
-        assembler = tapes.EpisodeAssembler(simulator, run.records, episodes)
+        assembler = tapes.EpisodeAssembler(simulator, run.records, episodes, self.metrics)
         self.first_episode += episodes
         try:
             with self._running(instances, policy):
@@ -392,7 +424,7 @@ def _numbers_used(open_episodes: Array) -> int:
 
 def _arrays_of(fleet: Fleet) -> dict[str, Array]:
     arrays = fleet._asdict()
-    current = arrays.pop("current")
+    current, _ = arrays.pop("current"), arrays.pop("states")  # only instances can save those
     if not fleet.memories.size:
         del arrays["memories"]
     return arrays | {"observations": current.observations, "masks": current.masks}

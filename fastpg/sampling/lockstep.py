@@ -10,7 +10,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastpg.data.batch import PER_STEP, Batch, EndedEpisodes, episodes_from_state
+from fastpg.data.batch import (
+    PER_STEP,
+    Batch,
+    EndedEpisodes,
+    episodes_from_state,
+    metric_arrays,
+    metrics_in,
+)
 from fastpg.runtime.arrays import Array
 from fastpg.sampling.running import EPISODE_CAP, endless_episode
 
@@ -40,6 +47,7 @@ class Queues:
             last_observations=data["next_observations"][-1],
             find_ended=functools.partial(EndedEpisodes, np.flatnonzero(ended), **_endings(data)),
             first_times=data["times"][0],
+            metrics=metrics_in(data),
         )
 
     def episodes(self, source: Source, episodes: int, name: str, *, capped: bool) -> Batch:
@@ -59,6 +67,7 @@ class Queues:
 
     def _fill(self, batch: Batch, fillers: Array) -> None:
         data = {name: getattr(batch, name) for name in (*PER_STEP, "next_observations", "times")}
+        data |= metric_arrays(batch)
         data["returns"] = np.zeros(fillers.shape)
         data["returns"].flat[batch.ended.rows] = batch.episode_returns
         self._masked |= batch.action_masks is not None

@@ -77,6 +77,20 @@ def logged_episode(
     )
 
 
+def as_sampled(episode: Batch, policy: Policy) -> Batch:
+    """A told episode with the log-probabilities that its actions had when they were drawn.
+
+    Draws that the policy has no record of are put down to it or to its last export, whichever
+    explains them better.
+    """
+    taken, log = policy.decisions_in(episode), policy.draw_log
+    log_probs, guess = log.recall(taken.observations, taken.actions), episode.log_probs
+    if (is_unknown := np.isnan(log_probs)).any() and log.exported is not None:
+        exported = policy.log_probs_of(taken, log.exported)
+        guess = max(guess, exported, key=lambda each: each[is_unknown].sum())
+    return dataclasses.replace(episode, log_probs=np.where(is_unknown, guess, log_probs))
+
+
 def foreign_episodes(episodes: Logged | Iterable[Logged], checked: Callable[..., Batch]) -> Batch:
     """Other controllers' episodes, each `checked`. Unknown log-probabilities are infinite."""
     batches = []

@@ -1,25 +1,38 @@
 """Rollouts and evaluations that start from fresh episodes."""
 
+from collections.abc import Sequence
 from concurrent.futures import Executor
+from typing import overload
 
 import numpy as np
 
 from fastpg.data.batch import Batch
 from fastpg.envs.kinds import EnvLike
+from fastpg.envs.registry import as_simulator
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import whole_number
 from fastpg.sampling.collector import Collector
+from fastpg.sampling.crowds import CrowdCollector
+
+_EPISODES_AT_ONCE = 256  # whose steps are held while their metrics are summed
 
 
 def make_collector(
-    env: EnvLike, executor: Executor | None, *, num_envs: int | None = None, seed: int | None
+    env: EnvLike,
+    executor: Executor | None,
+    *,
+    num_envs: int | None = None,
+    seed: int | None,
+    metrics: Sequence[str] = (),
 ) -> Collector:
+    simulator = as_simulator(env)
     if executor is None:
-        return Collector(env, num_envs=num_envs, seed=seed)
+        kind = CrowdCollector if simulator.seats else Collector
+        return kind(simulator, num_envs=num_envs, seed=seed, metrics=metrics)
     from fastpg.sampling.remote import RemoteCollector
 
-    return RemoteCollector(env, executor, num_envs=num_envs, seed=seed)
+    return RemoteCollector(simulator, executor, num_envs=num_envs, seed=seed, metrics=metrics)
 
 
 def rollout(
@@ -31,6 +44,7 @@ def rollout(
     num_envs: int | None = None,
     seed: int | None = None,
     executor: Executor | None = None,
+    metrics: Sequence[str] = (),
 ) -> Batch:
     """Run a policy from fresh episodes, and record every step. Give one of the two budgets.
 
@@ -48,6 +62,8 @@ def rollout(
     seed : int, optional
     executor : concurrent.futures.Executor, optional
         Runs the episodes in other processes, with the same result.
+    metrics : sequence of str
+        Fields of the state, or keys of the `info`, to record after each step.
 
     Returns
     -------
@@ -60,10 +76,34 @@ def rollout(
     >>> fastpg.rollout("Pendulum-v1", policy, episodes=3, seed=0)
     <Batch of 3 episodes, 600 steps>
     """
-    with make_collector(env, executor, num_envs=num_envs, seed=seed) as collector:
+    with make_collector(env, executor, num_envs=num_envs, seed=seed, metrics=metrics) as collector:
         return collector.collect(policy, episodes=episodes, steps=steps)
 
 
+@overload
+def evaluate(
+    env: EnvLike,
+    policy: Policy,
+    *,
+    episodes: int = ...,
+    steps: int | None = ...,
+    seed: int | None = ...,
+    deterministic: bool = ...,
+    executor: Executor | None = ...,
+    metrics: None = ...,
+) -> Array: ...
+@overload
+def evaluate(
+    env: EnvLike,
+    policy: Policy,
+    *,
+    episodes: int = ...,
+    steps: int | None = ...,
+    seed: int | None = ...,
+    deterministic: bool = ...,
+    executor: Executor | None = ...,
+    metrics: Sequence[str],
+) -> dict[str, Array]: ...
 def evaluate(
     env: EnvLike,
     policy: Policy,
@@ -73,7 +113,8 @@ def evaluate(
     seed: int | None = None,
     deterministic: bool = False,
     executor: Executor | None = None,
-) -> Array:
+    metrics: Sequence[str] | None = None,
+) -> Array | dict[str, Array]:
     """Score a policy on fresh episodes, keeping none of their steps.
 
     Parameters
@@ -90,11 +131,14 @@ def evaluate(
         Take the likeliest action instead of sampling.
     executor : concurrent.futures.Executor, optional
         Runs the episodes in other processes, with the same result.
+    metrics : sequence of str, optional
+        Score these too, in the same way as the reward.
 
     Returns
     -------
-    ndarray
-        Shape (episodes,): each one's undiscounted return.
+    ndarray or dict
+        Shape (episodes,): each one's undiscounted return. With `metrics`, a dict of such arrays,
+        by "returns" and their names.
 
     Examples
     --------
@@ -103,12 +147,34 @@ def evaluate(
     22
     """
     runs = whole_number("episodes", episodes)
-    with make_collector(env, executor, seed=seed) as collector:
-        if steps is None:
-            return collector.returns(policy, runs, deterministic)
-        steps, rates = whole_number("steps", steps), np.zeros(0)
-        collector.num_envs = collector.num_envs or (runs if collector.simulator.thread_safe else 1)
-        while len(rates) < runs:
-            rates = np.append(rates, collector.reward_rates(policy, steps, deterministic))
-            collector.drop_open_episodes()
-        return rates[:runs]
+    with make_collector(env, executor, seed=seed, metrics=metrics or ()) as collector:
+        if "returns" in (names := collector.metrics.names):
+            raise ValueError("a metric cannot be called returns")
+        if steps is not None:
+            scores = _rates(collector, policy, runs, whole_number("steps", steps), deterministic)
+        elif names:
+            scores = _sums(collector, policy, runs, deterministic)
+        else:
+            scores = collector.returns(policy, runs, deterministic)[None]
+    return scores[0] if metrics is None else dict(zip(("returns", *names), scores, strict=True))
+
+
+def _sums(collector: Collector, policy: Policy, episodes: int, deterministic: bool) -> Array:
+    parts = []
+    for done in range(0, episodes, _EPISODES_AT_ONCE):
+        count = min(_EPISODES_AT_ONCE, episodes - done)
+        batch = collector.collect_episodes(policy, count, deterministic=deterministic)
+        parts.append([batch.episode_returns, *map(batch.sum_by_episode, batch.metrics.values())])
+    return np.hstack(parts)
+
+
+def _rates(
+    collector: Collector, policy: Policy, runs: int, steps: int, deterministic: bool
+) -> Array:
+    simulator, parts = collector.simulator, list[Array]()
+    is_wide = simulator.thread_safe and not simulator.seats  # a crowd's steps are all in one column
+    collector.num_envs = collector.num_envs or (runs if is_wide else 1)
+    while sum(part.shape[1] for part in parts) < runs:
+        parts.append(collector.rates(policy, steps, deterministic))
+        collector.drop_open_episodes()
+    return np.hstack(parts)[:, :runs]

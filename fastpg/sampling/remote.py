@@ -33,9 +33,15 @@ class RemoteCollector(Collector):
     """Keeps the random state and the open episodes here, and has workers do the stepping."""
 
     def __init__(
-        self, env: EnvLike, executor: Executor, *, num_envs: int | None, seed: int | None
+        self,
+        env: EnvLike,
+        executor: Executor,
+        *,
+        num_envs: int | None,
+        seed: int | None,
+        metrics: Sequence[str],
     ) -> None:
-        super().__init__(env, num_envs=num_envs, seed=seed)
+        super().__init__(env, num_envs=num_envs, seed=seed, metrics=metrics)
         if self.simulator.borrowed is not None:
             raise ValueError("workers cannot step your own object; pass a function that makes one")
         if not hasattr(executor, "submit"):
@@ -110,7 +116,9 @@ class RemoteCollector(Collector):
         if self._pickled_policy[0] is not policy:
             self._pickled_policy = policy, cloudpickle.dumps(policy)
         env, pickled = cloudpickle.dumps(self.simulator.description), self._pickled_policy[1]
-        work = functools.partial(_work, env, pickled, policy.state(), self.noise_hold)
+        work = functools.partial(
+            _work, env, self.metrics.names, pickled, policy.state(), self.noise_hold
+        )
         futures = [self._executor.submit(work, task) for task in tasks]
         try:
             for future in futures:
@@ -138,15 +146,22 @@ def _shares(count: int) -> list[tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=64)
-def _unpickled(thread: int, env: bytes, policy: bytes) -> tuple[Collector, Policy]:
+def _unpickled(
+    thread: int, env: bytes, metrics: tuple[str, ...], policy: bytes
+) -> tuple[Collector, Policy]:
     """Each worker thread keeps its own, since making a simulator can be costly too."""
-    return Collector(cloudpickle.loads(env)), cloudpickle.loads(policy)
+    return Collector(cloudpickle.loads(env), metrics=metrics), cloudpickle.loads(policy)
 
 
 def _work(
-    env: bytes, pickled_policy: bytes, learnt: State, noise_hold: int, task: _Task[Result]
+    env: bytes,
+    metrics: tuple[str, ...],
+    pickled_policy: bytes,
+    learnt: State,
+    noise_hold: int,
+    task: _Task[Result],
 ) -> tuple[Result, State]:
-    collector, policy = _unpickled(threading.get_ident(), env, pickled_policy)
+    collector, policy = _unpickled(threading.get_ident(), env, metrics, pickled_policy)
     policy.restore(learnt)
     collector.num_envs, collector.share = task.num_envs, task.share
     collector.noise_hold = noise_hold

@@ -12,10 +12,12 @@ from fastpg.envs.builtin import BuiltInEnv
 from fastpg.envs.simulator import Instances, Overflow, Simulator, SimulatorError
 from fastpg.policies.base import Policy
 from fastpg.records import Decisions, Endings, Fleet, Groups, Plan, Tape
+from fastpg.runtime.arrays import Array
 from fastpg.runtime.threads import threads_for
 from fastpg.sampling.tapes import blank_decisions, blank_endings
 
 EPISODE_CAP = 100_000  # steps in a whole episode that has no time limit of fastpg's
+CONTINUING_STEPS = 1000  # stand for an episode of a task that never ends
 _UNLIMITED = 2**62
 _WIDEST_GROUP = 512  # wider groups fall out of the first-level cache
 _SECONDS_PER_SIMULATOR_CALL = 0.05
@@ -60,6 +62,7 @@ class Run:
         policy: Policy,
         keys: tuple[int, int],
         first_episode: int,
+        metric_words: Array,
         *,
         steps: int = 0,
         stride: int = 0,
@@ -88,6 +91,7 @@ class Run:
             observation_high=float(observations.high),
             strip=_strip(simulator),
             keep_steps=keep_steps,
+            metric_words=metric_words,
             failures=np.zeros(1, np.int64),
         )
         seconds = simulator.step_seconds + policy.model.sample_seconds

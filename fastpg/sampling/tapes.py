@@ -7,14 +7,15 @@ episodes are first recorded on packed tapes, as their steps come, and are then p
 import collections
 import functools
 import math
-from collections.abc import Callable, Hashable
-from typing import cast
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from fastpg.compiler.cache import kernel
 from fastpg.data.batch import Batch, EndedEpisodes
+from fastpg.data.metrics import TapedMetrics
 from fastpg.data.spaces import Shape
 from fastpg.envs.simulator import Simulator
 from fastpg.records import Decisions, Endings, Tape
@@ -72,15 +73,20 @@ def blank_decisions(simulator: Simulator, rows: int) -> Decisions:
     return Decisions(observations, masks, simulator.mask_size, actions)
 
 
-def blank_tape(simulator: Simulator, rows: int, *, packed: bool = False) -> Tape:
-    columns = _decision_columns(simulator) + _OUTCOMES + (_ORDER if packed else _NO_ORDER)
-    observations, masks, actions, *rest = _in_one_allocation(rows, columns)
-    return Tape(Decisions(observations, masks, simulator.mask_size, actions), *rest)
+def blank_tape(simulator: Simulator, rows: int, metrics: int, *, packed: bool = False) -> Tape:
+    columns = (*_decision_columns(simulator), *_OUTCOMES, (np.float64, (metrics,)))
+    return _as_tape(_in_one_allocation(rows, columns + (_ORDER if packed else _NO_ORDER)))
+
+
+def _as_tape(arrays: Sequence[Any]) -> Tape:
+    observations, masks, actions, *outcomes, metrics, episodes, times = arrays
+    decisions = Decisions(observations, masks, masks.shape[1], actions)
+    return Tape._make((decisions, *outcomes, metrics, metrics.shape[1], episodes, times))
 
 
 def _step_arrays(tape: Tape) -> list[Array]:
     taken, outcomes = tape.decisions, (tape.rewards, tape.terminated, tape.truncated)
-    return [taken.observations, taken.masks, taken.actions, tape.log_probs, *outcomes]
+    return [taken.observations, taken.masks, taken.actions, tape.log_probs, *outcomes, tape.metrics]
 
 
 def blank_endings(simulator: Simulator, rows: int) -> Endings:
@@ -93,6 +99,7 @@ def as_batch(
     tape: Tape,
     shape: Shape,
     find_ended: Callable[[], EndedEpisodes],
+    metrics: TapedMetrics,
     *,
     masked: bool,
     lengths: Array | None = None,
@@ -112,6 +119,7 @@ def as_batch(
         last_observations=last_observations,
         find_ended=find_ended,
         first_times=first_times,
+        metrics=metrics.read(tape.metrics, shape),
     )
 
 
@@ -131,8 +139,14 @@ class EpisodeAssembler:
     so little more than the batch itself is ever in memory.
     """
 
-    def __init__(self, simulator: Simulator, records: tuple[object, object], episodes: int) -> None:
-        self._simulator, self._records = simulator, records
+    def __init__(
+        self,
+        simulator: Simulator,
+        records: tuple[object, object],
+        episodes: int,
+        metrics: TapedMetrics,
+    ) -> None:
+        self._simulator, self._records, self._metrics = simulator, records, metrics
         self.returns = np.zeros(episodes)
         self.lengths = np.zeros(episodes, np.int64)  # 0 until the episode ends
         self._final = np.empty((episodes, simulator.observation_format.size), np.float32)
@@ -166,11 +180,7 @@ class EpisodeAssembler:
         while self._pending:
             self._copy_out()
         assert self._tape is not None
-        observations, masks, actions, *rest = (
-            array[: self._placed_steps] for array in _step_arrays(self._tape)
-        )
-        decisions = Decisions(observations, masks, self._simulator.mask_size, actions)
-        tape = Tape._make((decisions, *rest, None, None))
+        tape = _as_tape([*(each[: self._placed_steps] for each in _step_arrays(self._tape)), 0, 0])
         ended = slice(None) if self.lengths.all() else self.lengths > 0
         lengths = self.lengths[ended]
         final = self._simulator.observation_format.present(self._final[ended], lengths.shape)
@@ -178,7 +188,9 @@ class EpisodeAssembler:
             EndedEpisodes, np.cumsum(lengths) - 1, self.returns[ended], lengths, final
         )
         shape = (self._placed_steps,)
-        return as_batch(self._simulator, tape, shape, find_ended, masked=masked, lengths=lengths)
+        return as_batch(
+            self._simulator, tape, shape, find_ended, self._metrics, masked=masked, lengths=lengths
+        )
 
     def _place(self, stop: int) -> None:
         lengths = self.lengths[self._placed : stop]
@@ -191,7 +203,7 @@ class EpisodeAssembler:
         if self._spare is not None and len(self._spare.rewards) >= rows:
             tape, self._spare = self._spare, None
             return tape
-        return blank_tape(self._simulator, rows, packed=True)
+        return blank_tape(self._simulator, rows, len(self._metrics.names), packed=True)
 
     def _copy_out(self) -> None:
         if self._tape is None or len(self._tape.rewards) < self._placed_steps:
@@ -208,7 +220,8 @@ class EpisodeAssembler:
             f"a batch of {len(self.lengths):,} episodes",
             (self._placed_steps + to_come) * bytes_per_step(self._simulator),
         )
-        grown = blank_tape(self._simulator, self._placed_steps + int(1.5 * to_come))
+        rows = self._placed_steps + int(1.5 * to_come)
+        grown = blank_tape(self._simulator, rows, len(self._metrics.names))
         grown.terminated[:] = grown.truncated[:] = False
         if self._tape is not None:
             for new, old in zip(_step_arrays(grown), _step_arrays(self._tape), strict=True):

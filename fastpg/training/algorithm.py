@@ -13,14 +13,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpg.data.batch import Batch
+from fastpg.data.metrics import metric_names
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
+from fastpg.learning.limits import Multiplier, checked_limits
 from fastpg.policies.base import Policy
 from fastpg.policies.standard import default_policy
 from fastpg.runtime.checks import fraction, whole_number
 from fastpg.runtime.seeds import derive_seeds
 from fastpg.runtime.state import State, Stateful, holds_parts
+from fastpg.sampling.host import Host
 from fastpg.sampling.one_off import make_collector
+from fastpg.sampling.running import CONTINUING_STEPS
 from fastpg.training.history import History
 from fastpg.training.options import Configurable, Option, Real, optional
 from fastpg.training.uncounted import UncountedEpisodes
@@ -30,7 +34,7 @@ Report: TypeAlias = Mapping[str, float]  # what an update measured, by column of
 
 POLICY_SHAPE = ("hidden", "activation", "std")
 _NOT_OPTIONS = {"steps", "episodes", "history", "key", "name", "notes", "options", "saved", "state"}
-_COLLECTING = ("env", "seed", "num_envs", "executor")
+_COLLECTING = ("env", "seed", "num_envs", "executor", "metrics", "limits")
 
 
 class Quota(NamedTuple):
@@ -89,6 +93,14 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
         None, "Copies of the environment that run side by side.", optional(whole_number)
     )
     executor: Option[Executor | None] = Option(None, "Runs the episodes in other processes.")
+    metrics: Option[Sequence[str]] = Option(
+        (), "Fields of the state, or keys of the info, to add to the history.", metric_names
+    )
+    limits: Option[Mapping[str, float] | None] = Option(
+        None,
+        "By metric, the most that its sum over an episode may average.",
+        optional(checked_limits),
+    )
 
     keeps_shapes = False
     name: ClassVar[str | None] = None  # of a built-in, in checkpoints and on the command line
@@ -109,7 +121,8 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
         super().__init__(env=env, policy=policy, **options)
         self.simulator, self.history, self.episodes = as_simulator(env), History(), 0
         self.waiting: list[Batch] = []  # whole episodes, too few so far for an update
-        self.uncounted = UncountedEpisodes()
+        self.uncounted, self.host = UncountedEpisodes(), Host()
+        self.multipliers: dict[str, Multiplier] = {}  # of the limits
         self.notes: State = {}  # how the run was started, for the command line to resume it alike
         _, policy_seed, self.key = derive_seeds(self.seed, 3)
 
@@ -140,6 +153,19 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
     def has_experience(self) -> bool:
         """Whether its parts hold anything that a change of option must carry over."""
         return self.steps > 0
+
+    @property
+    def measured(self) -> tuple[str, ...]:
+        """The metrics that are recorded: those asked for, and those that have limits."""
+        return metric_names("metrics", [*self.given["metrics"], *(self.given["limits"] or ())])
+
+    @property
+    def never_ends(self) -> bool:
+        """Whether the task is known to be a continuing one, or has run long enough to seem so."""
+        if self.episodes or self.simulator.has_time_limit:
+            return False
+        width = len(self.host) or self.collector.width
+        return self.simulator.never_ends or self.steps >= CONTINUING_STEPS * width
 
     def default_activation(self) -> str:
         """Of the network that it makes when it is given no policy."""
@@ -188,7 +214,7 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
 
     def forget_experience(self) -> None:
         """Drop what was kept of past episodes, since the environment is now another."""
-        self.waiting = []
+        self.waiting, self.host = [], Host()
 
     def follow_schedules(self) -> None:
         """Remake the parts, if they were made from a number that a schedule has since moved."""
@@ -201,11 +227,15 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
             self.simulator = as_simulator(self.env)
         if name in _COLLECTING:
             self._make_collector()
+        if name == "limits":
+            self.waiting = []  # which may lack a metric
         if name == "policy":
             self.collector.require_fit(self.policy)
             if self.has_experience and self.policy.recipe() != old.recipe():
                 raise ValueError("what the agent has learnt does not suit that policy's shape")
             self.waiting = []  # the old policy ran those
+            if _key_orders(self.policy) != _key_orders(old):
+                self.host = Host()
         if name in ("env", "policy") or name in self._options_behind_parts:
             self._remake_parts(f"that {name}")
         if name in _COLLECTING:
@@ -217,11 +247,13 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
             old_collector.close()
 
     def _make_collector(self) -> None:
+        self.history.require_room_for(self.measured)
         self.collector = make_collector(
             self.simulator,
             self.executor,
             num_envs=self.num_envs or self.simulator.fixed_count or self.default_envs,
             seed=derive_seeds(self.seed, 3)[0],
+            metrics=self.measured,
         )
         self.collector.require_fit(self.policy)
 
@@ -243,6 +275,10 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
                 self.restore(learnt)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"what the agent has learnt does not suit {cause}") from error
+
+
+def _key_orders(policy: Policy) -> object:
+    return policy.observation_format.key_order, policy.action_format.key_order
 
 
 def _help(kind: type[Configurable]) -> str:

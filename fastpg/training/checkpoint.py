@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastpg.data.batch import episodes_from_state, episodes_state
+from fastpg.learning.limits import Multiplier
 from fastpg.policies.base import Policy
 from fastpg.policies.standard import STANDARD_POLICIES
 from fastpg.runtime.files import PathLike
@@ -16,11 +17,11 @@ from fastpg.training.migrations import MIGRATIONS
 from fastpg.training.schedules import Linear
 
 FORMAT = "fastpg checkpoint"
-VERSION = 3
+VERSION = 4
 
 POLICIES = {kind.__name__: kind for kind in STANDARD_POLICIES}
 
-_SAVED_APART = ("env", "policy", "executor", *POLICY_SHAPE)
+_SAVED_APART = ("env", "policy", "executor", "limits", *POLICY_SHAPE)
 
 
 def write_checkpoint(agent: Algorithm, path: PathLike) -> None:
@@ -41,6 +42,10 @@ def write_checkpoint(agent: Algorithm, path: PathLike) -> None:
         "history": agent.history.state(),
         "waiting": [episodes_state(batch) for batch in agent.waiting],
         "uncounted": agent.uncounted.state(),
+        "host": agent.host.state(),
+        "draws": agent.policy.draw_log.state(),
+        "limits": agent.limits and list(agent.limits.items()),
+        "multipliers": [[k, *dataclasses.astuple(v)] for k, v in agent.multipliers.items()],
         "key": agent.key,
         "steps": agent.steps,
         "episodes": agent.episodes,
@@ -60,7 +65,8 @@ def read_checkpoint(path: PathLike, max_bytes: int) -> State:
 
 def saved_options(tree: State) -> dict[str, Any]:
     schedules = {name: Linear(**fields) for name, fields in tree["linear_schedules"].items()}
-    return dict(tree["options"]) | schedules
+    limits = {"limits": dict(tree["limits"])} if tree["limits"] else {}
+    return dict(tree["options"]) | schedules | limits
 
 
 def restore_run(agent: Algorithm, tree: State) -> None:
@@ -71,6 +77,9 @@ def restore_run(agent: Algorithm, tree: State) -> None:
     agent.uncounted.restore(tree["uncounted"])
     agent.waiting = [episodes_from_state(state) for state in tree["waiting"]]
     agent.key, agent.steps, agent.episodes = (int(tree[k]) for k in ("key", "steps", "episodes"))
+    agent.host.restore(tree["host"])
+    agent.policy.draw_log.restore(tree["draws"])
+    agent.multipliers = {name: Multiplier(*map(float, rest)) for name, *rest in tree["multipliers"]}
     agent.notes = dict(tree["notes"])
 
 

@@ -3,11 +3,15 @@
 import math
 
 from fastpg.runtime.checks import real_number, whole_number
+from fastpg.sampling.running import CONTINUING_STEPS
 from fastpg.training.algorithm import Algorithm
 
 
 class EarlyStopping:
     """Stops training once the mean training return is good enough, or no longer improves.
+
+    On a task that never ends, it goes by the reward per step, and 1,000 steps count as an episode.
+    A score does not count while a metric is over its limit.
 
     Parameters
     ----------
@@ -35,10 +39,14 @@ class EarlyStopping:
         self._record, self._record_at = -math.inf, 0
 
     def __call__(self, agent: Algorithm) -> bool:
-        score = agent.history.recent_return(self._episodes)
-        if math.isnan(score):
+        history, endless = agent.history, agent.never_ends
+        if endless:
+            score = history.recent_reward(self._episodes * CONTINUING_STEPS)
+        else:
+            score = history.recent_return(self._episodes)
+        if math.isnan(score) or any(each.is_over for each in agent.multipliers.values()):
             return False
-        counted = int(agent.history.last("counted"))
+        counted = agent.steps // CONTINUING_STEPS if endless else int(history.last("counted"))
         if score > self._record or counted < self._record_at:  # the latter is a new agent
             self._record, self._record_at = score, counted
         return score >= self._target or counted - self._record_at >= self._patience

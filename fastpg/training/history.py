@@ -1,10 +1,12 @@
 """The record of a training run."""
 
 import array
+import bisect
 import csv
 import io
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -41,7 +43,9 @@ _COUNTS = ("steps", "episodes", "counted")
 class History(Stateful):
     """One row per batch. Each column is an array attribute, with NaN where nothing was measured.
 
-    Whatever else an algorithm's update reports becomes a column too.
+    Whatever else an algorithm's update reports becomes a column too. A metric such as "spent" gives
+    `spent`, which is averaged as `returns` is, `spent_per_step`, and with a limit,
+    `spent_multiplier`.
 
     Attributes
     ----------
@@ -125,6 +129,15 @@ class History(Stateful):
                 total += count * returns[row]
         return total / (counted[-1] - (counted[row - 1] if row else 0))
 
+    def recent_reward(self, steps: int) -> float:
+        """The mean reward in the latest rows that hold this many steps; NaN before then."""
+        totals = self._columns["steps"]
+        if not totals or totals[-1] < steps:
+            return math.nan
+        first = bisect.bisect_right(totals, totals[-1] - steps)
+        sizes = np.diff(totals[first:], prepend=totals[first - 1] if first else 0)
+        return float(np.average(self._columns["reward_per_step"][first:], weights=sizes))
+
     def to_csv(self, path: PathLike) -> None:
         """Write a header and one line per batch to `path`. What was not measured is left empty."""
         with replacing(path) as file:
@@ -168,6 +181,13 @@ class History(Stateful):
             _check_name(name)
         return {name: real_number(name, value) for name, value in report.items()}
 
+    def require_room_for(self, metrics: Iterable[str]) -> None:
+        """Raise unless these metrics can have columns of their own."""
+        for name in metrics:
+            column = column_for(name)
+            if {column, f"{column}_per_step"} & {*COLUMNS} or hasattr(History, column):
+                raise ValueError(f"a metric cannot be called {name!r}, which the history has too")
+
     def append(self, row: Mapping[str, float]) -> None:
         self._add_columns(row)
         for name, column in self._columns.items():
@@ -200,6 +220,11 @@ class History(Stateful):
         for row in range(first_row, len(self)):
             values = ((name, column[row]) for name, column in self._columns.items())
             yield ["" if math.isnan(v) else int(v) if k in _COUNTS else v for k, v in values]
+
+
+def column_for(metric: str) -> str:
+    """Any key of an `info` can be a metric, but a column is an attribute."""
+    return metric if metric.isidentifier() else re.sub(r"\W|^(?=\d|$)", "_", metric, flags=re.A)
 
 
 def _check_name(name: object) -> str:

@@ -8,13 +8,16 @@ from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from fastpg.data.batch import Batch, join_episodes
+from fastpg.data.batch import Batch, Counted, join_episodes
+from fastpg.learning.limits import Multiplier, charged
 from fastpg.learning.moves import DivergenceError
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import whole_number
 from fastpg.runtime.files import PathLike
 from fastpg.training.algorithm import Algorithm, Report
 from fastpg.training.autosave import Autosave
+from fastpg.training.history import column_for
+from fastpg.training.hosting import ready_batches
 from fastpg.training.progress import progress_bar
 
 A = TypeVar("A", bound=Algorithm)
@@ -78,6 +81,13 @@ class Loop(Generic[A]):
                 raise
             self._record(batch, [], report)
 
+    def absorb_hosted(self) -> None:
+        """Learn from the steps that a host has told, for as long as they make a batch."""
+        with self._changing:
+            for batch, counted in ready_batches(self._agent):
+                self._write_row(batch, counted, self._update_or_undo(batch))
+                self._began = time.perf_counter()
+
     def save_before_exit(self) -> None:
         """Save from another thread while this one is stuck. The loop can never go on after it."""
         if self._changing.acquire(timeout=1):
@@ -107,7 +117,7 @@ class Loop(Generic[A]):
             return max(quota.episodes - sum(len(batch.episode_returns) for batch in waiting), 0)
         if not quota.steps:
             raise ValueError("an algorithm's quota must give steps or episodes")
-        missing = quota.steps * (agent.collector.num_envs or 1) - sum(map(len, waiting))
+        missing = quota.steps * agent.collector.width - sum(map(len, waiting))
         # As many as surely fit, so that where an update falls does not depend on the budget.
         return max(missing // (agent.simulator.max_steps or missing), 1) if missing > 0 else 0
 
@@ -115,9 +125,10 @@ class Loop(Generic[A]):
         agent = self._agent
         agent.follow_schedules()
         before, options = agent.state(), agent.given
+        multipliers = self._multipliers_after(batch)
         try:
             with np.errstate(over="ignore", invalid="ignore"):  # these end in a DivergenceError
-                report = agent.learn_from(batch)
+                report = agent.learn_from(charged(batch, multipliers))
             if clashing := report.keys() & _COUNTED_BY_THE_LOOP:
                 raise ValueError(f"an update cannot report {min(clashing)}; choose another name")
         except BaseException as error:
@@ -130,27 +141,49 @@ class Loop(Generic[A]):
                     "the step size, or scale the rewards down. The last finite policy is kept."
                 ) from None
             raise
-        return report
+        agent.multipliers = multipliers
+        prices = {f"{column_for(k)}_multiplier": each.value for k, each in multipliers.items()}
+        return {**report, **prices}
+
+    def _multipliers_after(self, batch: Batch) -> dict[str, Multiplier]:
+        agent = self._agent
+        if not agent.limits:
+            return {}
+        period = agent.history.last("episode_length")
+        if agent.never_ends:
+            period = 1
+        elif batch.lengths is not None and agent.episodes:
+            period = batch.lengths.mean()
+        return {
+            name: agent.multipliers.get(name, Multiplier()).after(batch, name, limit, period)
+            for name, limit in agent.limits.items()
+        }
 
     def _record(self, batch: Batch, waiting: list[Batch], report: Report) -> None:
-        agent, history, policy = self._agent, self._agent.history, self._agent.policy
-        (returns, lengths), steps = agent.uncounted.release(batch), len(batch)
-        agent.waiting = waiting
-        agent.steps += steps
+        agent = self._agent
+        counted, agent.waiting = agent.uncounted.release(batch), waiting
+        agent.steps += len(batch)
         agent.episodes += len(batch.episode_returns)
+        self._write_row(batch, counted, report)
+
+    def _write_row(self, batch: Batch, counted: Counted, report: Report) -> None:
+        agent, history, policy = self._agent, self._agent.history, self._agent.policy
         row = {
             "steps": agent.steps,
             "episodes": agent.episodes,
-            "counted": history.last("counted", 0) + len(returns),
-            "returns": _mean(returns, history.last("returns")),
-            "episode_length": _mean(lengths, history.last("episode_length")),
+            "counted": history.last("counted", 0) + len(counted.returns),
+            "returns": _mean(counted.returns, history.last("returns")),
+            "episode_length": _mean(counted.lengths, history.last("episode_length")),
             "std": _mean(policy.distribution.std(policy.own_params(policy.params)), math.nan),
-            "reward_per_step": float(batch.rewards.sum()) / steps,
-            "entropy": -float(batch.log_probs.sum()) / steps,
+            "reward_per_step": float(batch.rewards.sum()) / len(batch),
+            "entropy": -float(batch.sampled_log_probs.sum()) / len(batch),
             "time": history.last("time", 0) + time.perf_counter() - self._began,
-            **report,
         }
-        history.append(row)
+        for name, values in batch.metrics.items():
+            column, sums = column_for(name), counted.sums.get(name, np.zeros(0))
+            row[column] = _mean(sums[~np.isnan(sums)], history.latest.get(column, math.nan))
+            row[f"{column}_per_step"] = float(values.mean())
+        history.append(row | dict(report))
 
 
 def _mean(numbers: Array, otherwise: float) -> float:

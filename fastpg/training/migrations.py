@@ -84,6 +84,14 @@ def _from_format_2(tree: State) -> None:
         tree["options"]["kl_per_update"] = None
 
 
+def _from_format_3(tree: State) -> None:
+    tree["uncounted"] |= {"sums": [], "open_sums": []}
+    flights = {"clock": 0, "lanes": {}, "asked": {}, "steps": {}, "ended": {}}
+    tree["host"] = {"ids": [], "lanes": [], "free": [], "begun": 0, "flights": flights}
+    tree["draws"] = {"keys": np.zeros(0), "log_probs": np.zeros(0), "exported": None}
+    tree["limits"], tree["multipliers"] = None, []
+
+
 def _visit(tree: object, edit: Callable[[State], None]) -> None:
     if isinstance(tree, dict):
         edit(tree)
@@ -117,4 +125,8 @@ def _restart_ascent(part: State) -> None:
         part["adam"] = {name: np.zeros_like(each) for name, each in part["adam"].items()}
 
 
-MIGRATIONS: dict[int, Callable[[State], None]] = {1: _from_format_1, 2: _from_format_2}
+MIGRATIONS: dict[int, Callable[[State], None]] = {
+    1: _from_format_1,
+    2: _from_format_2,
+    3: _from_format_3,
+}

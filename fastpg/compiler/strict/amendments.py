@@ -29,6 +29,13 @@ def _in_place_typing(template: object, kinds: Sequence[Kind], named: object) -> 
     return _numbas_in_place_typing(template, kinds, named)
 
 
+def _field_kind(record: types.Record, name: str) -> Kind:
+    """Numba itself crashes on an unknown field too."""
+    if name not in record.fields:
+        raise TypingError(f"Unknown attribute {name!r} of type {record}")
+    return record.fields[name].type
+
+
 def _iterator_views(iterator: types.NumpyNdIterType) -> list[Kind]:
     """Numba's `np.nditer` gives writable views even of a read-only array."""
     return [
@@ -57,6 +64,7 @@ def amended_numba(stand_in: _StandIn) -> Iterator[None]:
             (types.Dispatcher, "dispatcher", property(lambda kind: stand_in(kind._get_object()))),
             (_Kernel, "generate", functools.partialmethod(_element_call, stand_in)),
             (NumpyRulesInplaceArrayOperator, "generic", _in_place_typing),
+            (types.Record, "typeof", _field_kind),
             (types.NumpyNdIterType, "views", property(_iterator_views)),
             # NUMBA_BOUNDSCHECK=0 would overrule a function's own option.
             (numba.config, "BOUNDSCHECK", numba.config.BOUNDSCHECK or None),

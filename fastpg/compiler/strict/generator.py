@@ -31,6 +31,7 @@ class _GeneratorKind(types.Type):  # type: ignore[misc]
     pass
 
 
+METHODS: list[str] = []
 _GENERATOR, _STREAM = _GeneratorKind("Generator"), PointerType(types.int64)
 
 
@@ -66,5 +67,6 @@ def generator_method(function: Callable[..., object]) -> None:
     def choose(rng: Kind, *arguments: Kind, **keywords: Kind) -> Callable[..., object]:
         return function
 
+    METHODS.append(function.__name__)
     options = OPTIONS | {"forceinline": True}
     overload_method(_GeneratorKind, function.__name__, jit_options=options)(choose)

@@ -3,6 +3,7 @@
 import enum
 import functools
 import hashlib
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,7 +12,8 @@ from numba import types
 from numba.core.ccallback import CFunc
 from numba.core.compiler_machinery import register_pass
 from numba.core.cpu import CPUContext
-from numba.core.ir import Stmt
+from numba.core.errors import TypingError
+from numba.core.ir import SetAttr, Stmt
 from numba.core.lowering import Lower
 from numba.core.registry import CPUDispatcher
 from numba.core.typed_passes import NativeLowering
@@ -110,6 +112,33 @@ class _StrictLower(_StandaloneLower):
         for looping, hint in self._hints:
             if looping is block:
                 self.builder.block.terminator.set_metadata("llvm.loop", hint)
+
+    def lower_inst(self, statement: Stmt) -> None:
+        target = self.typeof(statement.target.name) if isinstance(statement, SetAttr) else None
+        if isinstance(target, types.Record):
+            return self._set_field(statement, target)
+        if isinstance(target, types.BaseNamedTuple):
+            raise TypingError("a named tuple is read-only", statement.loc)
+        super().lower_inst(statement)
+
+    def _set_field(self, statement: SetAttr, record: Kind) -> None:
+        """As NumPy does: an array field takes what a slice would, and an integer one no NaN."""
+        field, given = record.typeof(statement.attr), self.typeof(statement.value.name)
+        value = self.loadvar(statement.value.name)
+        if not isinstance(field, types.Array):
+            if isinstance(field, types.Integer) and isinstance(given, types.Float):
+                to_int = self.context.typing_context.resolve_value_type(int)
+                self.context.get_function(to_int, types.int64(given))(self.builder, [value])
+            return super().lower_inst(statement)  # type: ignore[no-any-return]
+        target, read = self.loadvar(statement.target.name), self.context.get_getattr
+        array = read(record, statement.attr)(
+            self._unguarded, self.builder, record, target, statement.attr
+        )
+        kinds = (types.Array(field.dtype, field.ndim, "C"), types.ellipsis, types.unliteral(given))
+        signature = self.context.typing_context.resolve_function_type(operator.setitem, kinds, {})
+        value = self.context.cast(self.builder, value, given, signature.args[2])
+        fill = self.context.get_function(operator.setitem, signature)
+        fill(self.builder, [array, self.context.get_dummy_value(), value])
 
     def setup_function(self, description: object) -> None:
         super().setup_function(description)

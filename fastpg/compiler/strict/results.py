@@ -44,6 +44,31 @@ def outcome(kind: Kind) -> Callable[..., object]:
     return lambda result: (_number(result[0]), _number(result[1]) != 0)
 
 
+@by_types
+def share_outcome(kind: Kind, rewards: Kind, terminated: Kind) -> Callable[..., object]:
+    """Write a step's result for each of several agents."""
+    if not isinstance(kind, types.BaseTuple) or len(kind) != 2:
+        raise TypingError(f"{MISTAKE}step must return (rewards, terminated), not {kind}")
+
+    def write(result: tuple[Array, Array], rewards: Array, terminated: Array) -> None:
+        for seat in range(len(rewards)):
+            rewards[seat] = _for_seat(result[0], seat, len(rewards))
+            terminated[seat] = _for_seat(result[1], seat, len(rewards)) != 0
+
+    return write
+
+
+@by_types
+def _for_seat(kind: Kind, seat: Kind, seats: Kind) -> Callable[..., object]:
+    def its_own(values: Array, seat: int, seats: int) -> object:
+        if len(values) != seats:
+            raise WrongResult("a reward or a flag must be one number, or one for each agent")
+        return values[seat] * 1.0
+
+    is_shared = isinstance(kind, types.Boolean | types.Number)
+    return (lambda value, seat, seats: value * 1.0) if is_shared else its_own
+
+
 def _element(kind: Kind) -> Kind:
     kind = kind.type if isinstance(kind, types.Optional) else kind
     return kind.dtype if isinstance(kind, types.Array) else kind

@@ -17,7 +17,8 @@ from fastpg.compiler.simd.lanes import minimum
 from fastpg.compiler.simd.memory import stack_array
 from fastpg.compiler.simd.values import BYTE, FLOAT64, INT64, Pointer, as_float, as_value, intrinsic
 from fastpg.compiler.strict.faults import attempt
-from fastpg.compiler.strict.results import nothing, outcome, read_only
+from fastpg.compiler.strict.named import leading_numbers, record_reader, tuple_reader
+from fastpg.compiler.strict.results import nothing, outcome, read_only, share_outcome
 from fastpg.kernels.simulators.generator import generator_on
 from fastpg.kernels.simulators.one_hot import OneHot
 from fastpg.records import LARGEST_UNROLLED, Block, Sizes
@@ -62,31 +63,114 @@ def _leave_fault(state: Pointer[float], fault: int) -> None:
     state[0] = as_float(intrinsic("copysign", as_value(fault).reinterpreted(FLOAT64), state[0]))
 
 
+class Source(NamedTuple):
+    """What a simulator gives besides `reset` and `step`. Its functions are jitted."""
+
+    observe: Any = None
+    observe_rng: int | None = None  # the place of `rng` among the arguments of `observe`
+    action_mask: Any = None
+    one_hot: OneHot | None = None
+    state: np.dtype[Any] | None = None  # if it has named fields
+    params: tuple[object, ...] | None = None  # an example, if they are named
+    seats: int = 0  # how many agents an instance holds, if its rows have an axis for them
+
+
+def _observer(source: Source) -> Callable[..., None]:
+    observe = source.observe
+
+    def plain(state: object, params: object, out: object, rng: object) -> None:
+        nothing(observe(state, params, out))
+
+    def rng_first(state: object, params: object, out: object, rng: object) -> None:
+        nothing(observe(state, params, rng, out))
+
+    def rng_last(state: object, params: object, out: object, rng: object) -> None:
+        nothing(observe(state, params, out, rng))
+
+    return jit({None: plain, 2: rng_first, 3: rng_last}[source.observe_rng], forceinline=True)
+
+
+def _advance(
+    sizes: Sizes, transition: Callable[..., object], is_step: bool, source: Source
+) -> Callable[..., None]:
+    """Calls the simulator's functions on one instance, with the arguments they were written for."""
+    state_size, param_count, observation_size = sizes.state, sizes.params, sizes.observation
+    seats, one_hot, action_mask = source.seats, source.one_hot, source.action_mask
+    has_observe, has_mask, agents = source.observe is not None, bool(sizes.mask), max(seats, 1)
+    seen_size = one_hot.size if one_hot else observation_size
+    leading = (seats,) * bool(seats)
+    seen_shape, mask_shape = (*leading, seen_size), (*leading, sizes.mask)
+    action_shape = leading + (sizes.action,) * bool(sizes.action)
+    observe, local_params = _observer(source), param_count <= LARGEST_UNROLLED
+    is_encoded, encode = one_hot is not None, one_hot.encoder() if one_hot else None
+    is_bare, is_named = not action_shape, source.state is not None
+
+    def as_vector(words: Pointer[float]) -> object:
+        return carray(words, state_size)
+
+    def as_constants(words: Pointer[float]) -> object:
+        return read_only(carray(words, param_count))
+
+    state_at, params_at = jit(as_vector, forceinline=True), jit(as_constants, forceinline=True)
+    if source.state is not None:
+        state_at = record_reader(source.state)
+        start_of_state = leading_numbers(source.state, agents * seen_size)
+    else:
+        start_of_state = as_vector
+    if source.params is not None:
+        params_at = tuple_reader(source.params)
+
+    def advance(block: Block, row: int, memory: _Instance) -> None:
+        state, rng = state_at(memory.state), generator_on(memory.stream)
+        params = params_at(memory.params if local_params else block.context)
+        if is_step:
+            if is_bare:
+                result = transition(state, memory.action[0], params, rng)
+            else:
+                result = transition(state, carray(memory.action, action_shape), params, rng)
+            if seats:
+                share_outcome(
+                    result, carray(memory.reward, seats), carray(memory.terminated, seats)
+                )
+            else:
+                memory.reward[0], memory.terminated[0] = outcome(result)
+        else:
+            nothing(transition(state, params, rng))
+        if has_observe:
+            observe(state, params, carray(memory.seen, seen_shape), rng)
+        elif is_named:
+            start_of_state(memory.seen, memory.state)
+        if is_encoded:
+            seen = memory.seen if has_observe or is_named else memory.state
+            for seat in range(agents):
+                observation = block.observations + (row * agents + seat) * observation_size
+                encode(observation, seen + seat * seen_size)  # type: ignore[misc]
+        if has_mask:
+            nothing(action_mask(state, params, carray(memory.allowed, mask_shape).view(np.bool_)))
+
+    return jit(advance, forceinline=True)
+
+
 def block_function(
-    sizes: Sizes,
-    transition: Callable[..., object],
-    is_step: bool,
-    observe: Any = None,
-    action_mask: Any = None,
-    one_hot: OneHot | None = None,
+    sizes: Sizes, transition: Callable[..., object], is_step: bool, source: Source
 ) -> Callable[[Block], int]:
     """`transition` is a simulator's jitted `step` if `is_step`, and otherwise its `reset`.
 
     An instance that raises is left with its fault in the first word of its state.
     """
-    state_size, param_count, observation_size = sizes.state, sizes.params, sizes.observation
-    action_size, mask_size = sizes.action, sizes.mask
-    has_observe, local_params = observe is not None, param_count <= LARGEST_UNROLLED
-    action_words = max(action_size, 1)
-    seen_size = one_hot.size if one_hot else observation_size
+    advance, agents = _advance(sizes, transition, is_step, source), max(source.seats, 1)
+    state_size, param_count, is_encoded = sizes.state, sizes.params, source.one_hot is not None
+    observation_size, mask_size = agents * sizes.observation, agents * sizes.mask
+    action_words, local_params = agents * max(sizes.action, 1), param_count <= LARGEST_UNROLLED
+    seen_size = agents * source.one_hot.size if source.one_hot else observation_size
+    sees_apart = source.observe is not None or source.state is not None
     copy_state, fill_state = _row_operations(state_size)
     copy_params, _ = _row_operations(param_count)
     copy_action, _ = _row_operations(action_words)
     copy_mask, fill_mask = _row_operations(mask_size)
     copy_seen, _ = _row_operations(observation_size)
     _, fill_seen = _row_operations(seen_size)
-    is_encoded = one_hot is not None
-    encode = one_hot.encoder() if one_hot else copy_seen
+    copy_outcomes, fill_outcomes = _row_operations(agents)
 
     @inline
     def local_memory(block: Block) -> _Instance:
@@ -94,37 +178,15 @@ def block_function(
             state=stack_array(state_size, FLOAT64),
             params=stack_array(param_count * local_params, FLOAT64),
             seen=stack_array(seen_size, FLOAT64),
-            action=stack_array(action_size, FLOAT64 if block.actions[0].is_real else INT64),
+            action=stack_array(action_words, FLOAT64 if block.actions[0].is_real else INT64),
             allowed=stack_array(mask_size, BYTE),
             stream=stack_array(1, INT64),
-            reward=stack_array(1, FLOAT64),
-            terminated=stack_array(1, BYTE),
+            reward=stack_array(agents, FLOAT64),
+            terminated=stack_array(agents, BYTE),
         )
         if local_params:
             copy_params(memory.params, block.context)
         return memory
-
-    def advance(block: Block, row: int, memory: _Instance) -> None:
-        state, seen, action = memory.state, memory.seen, memory.action
-        params = read_only(carray(memory.params if local_params else block.context, param_count))
-        vector, rng = carray(state, state_size), generator_on(memory.stream)
-        if is_step:
-            if action_size:
-                result = transition(vector, carray(action, action_size), params, rng)
-            else:
-                result = transition(vector, action[0], params, rng)
-            memory.reward[0], memory.terminated[0] = outcome(result)
-        else:
-            nothing(transition(vector, params, rng))
-        if has_observe:
-            nothing(observe(vector, params, carray(seen, seen_size)))
-        if is_encoded:
-            encode(block.observations + row * observation_size, seen if has_observe else state)
-        if mask_size:
-            allowed = carray(memory.allowed, mask_size).view(np.bool_)
-            nothing(action_mask(vector, params, allowed))
-
-    advance = jit(advance, forceinline=True)
 
     def run(block: Block) -> int:
         memory, completed = local_memory(block), block.size
@@ -135,10 +197,11 @@ def block_function(
             if is_step:
                 copy_state(state, block.states + row * state_size)
                 copy_action(memory.action, block.actions + row * action_words)
-                memory.reward[0] = memory.terminated[0] = 0
+                fill_outcomes(memory.reward, 0)
+                fill_outcomes(memory.terminated, 0)
             else:
                 fill_state(state, 0)
-            if has_observe:
+            if sees_apart:
                 fill_seen(seen, 0)
             fill_mask(memory.allowed, 1)
 
@@ -148,12 +211,13 @@ def block_function(
             completed = minimum(completed, row if fault else block.size)
 
             if is_step:
-                block.rewards[row], block.terminated[row] = memory.reward[0], memory.terminated[0]
+                copy_outcomes(block.rewards + row * agents, memory.reward)
+                copy_outcomes(block.terminated + row * agents, memory.terminated)
             if stream[0] != start:  # so that a step that draws nothing never touches the streams
                 block.streams[row] = stream[0]
             if not is_encoded:
                 observation = block.observations + row * observation_size
-                copy_seen(observation, seen if has_observe else state)
+                copy_seen(observation, seen if sees_apart else state)
             copy_mask(block.masks + row * mask_size, memory.allowed)
             copy_state(block.states + row * state_size, state)
         return completed
@@ -166,4 +230,4 @@ def built_in(name: str, sizes: Sizes, function: str) -> Callable[[Block], int]:
     module = importlib.import_module(f"{__package__}.{name}")
     transition = jit(getattr(module, function), forceinline=True)
     observe = jit(module.observe, forceinline=True) if hasattr(module, "observe") else None
-    return block_function(sizes, transition, function == "step", observe)
+    return block_function(sizes, transition, function == "step", Source(observe))

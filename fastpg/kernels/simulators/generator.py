@@ -3,10 +3,11 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from fastpg.compiler.kinds import is_none
+from fastpg.compiler.kinds import Kind, is_array, is_none, is_number
 from fastpg.compiler.simd.decorators import by_types, inline, jit
 from fastpg.compiler.simd.elementary import log
 from fastpg.compiler.simd.values import Pointer
@@ -15,6 +16,8 @@ from fastpg.kernels.streams import box_muller, draw, uniform64
 from fastpg.runtime.arrays import Array
 
 __all__ = ["generator_on"]  # importing it from here is what gives a generator its methods
+
+_FEW_TRIALS = 64
 
 Stream = Pointer[int]
 Size = int | tuple[int, ...] | None
@@ -97,6 +100,100 @@ def _gamma(stream: Stream, shape: float, scale: float) -> float:
             return d * v * boost * scale
 
 
+@jit
+def _beta(stream: Stream, a: float, b: float) -> float:
+    """From two gammas, as logarithms, since those of small shapes underflow."""
+    if not (a > 0 and b > 0):
+        raise ValueError("beta needs a > 0 and b > 0")
+    first = math.log(_gamma(stream, a + 1, 1.0)) + math.log(1 - _random(stream)) / a
+    second = math.log(_gamma(stream, b + 1, 1.0)) + math.log(1 - _random(stream)) / b
+    return 1 / (1 + math.exp(second - first))
+
+
+@jit
+def _binomial(stream: Stream, n: int, p: float) -> int:
+    """Many trials are halved by drawing their median uniform (Devroye, 1986, section X.4)."""
+    if n < 0 or not 0 <= p <= 1:
+        raise ValueError("binomial needs n >= 0 and 0 <= p <= 1")
+    successes = 0
+    while n > _FEW_TRIALS and 0 < p < 1:
+        rank = (n + 1) // 2
+        middle = _beta(stream, 1.0 * rank, n + 1.0 - rank)
+        if middle < p:
+            successes, n, p = successes + rank, n - rank, (p - middle) / (1 - middle)
+        else:
+            n, p = rank - 1, p / middle
+    if not 0 < p < 1:
+        return successes + n * (p >= 1)
+    for _ in range(n):
+        successes += _random(stream) < p
+    return successes
+
+
+@jit
+def _lognormal(stream: Stream, mean: float, sigma: float) -> float:
+    return math.exp(_normal(stream, mean, sigma))
+
+
+@by_types
+def _index(stream: Kind, count: Kind, p: Kind) -> Callable[..., Any]:
+    def by_chances(stream: Stream, count: int, p: Array) -> int:
+        total, mark, chosen = 0.0, _random(stream), 0
+        for index in range(len(p)):
+            if not p[index] >= 0:
+                raise ValueError("choice needs probabilities that are not negative")
+            chosen = index if p[index] > 0 and total <= mark else chosen
+            total += p[index]
+        if len(p) != count or abs(total - 1) > 1e-6:
+            raise ValueError("choice needs a probability for each option, and they must sum to 1")
+        return chosen
+
+    return (lambda stream, count, p: _integer(stream, 0, count)) if is_none(p) else by_chances
+
+
+@by_types
+def _options(options: Kind) -> Callable[..., object]:
+    """How many there are."""
+    return (lambda options: _whole(options)) if is_number(options) else lambda options: len(options)
+
+
+@by_types
+def _picked(options: Kind, indices: Kind) -> Callable[..., object]:
+    def several(options: Array, indices: Array) -> Array:
+        return np.asarray(options)[indices]
+
+    if is_number(options):
+        return lambda options, indices: indices
+    return several if is_array(indices) else lambda options, indices: options[indices]
+
+
+@by_types
+def _indices(
+    stream: Kind, count: Kind, size: Kind, replace: Kind, p: Kind
+) -> Callable[..., object]:
+    def several(stream: Stream, count: int, size: int, replace: bool, p: Array | None) -> Array:
+        if not replace and size > _possible(count, p):
+            raise ValueError("choice cannot take more than there are without replacement")
+        out, is_taken = np.empty(size, np.int64), np.zeros(0 if replace else count, np.bool_)
+        for place in range(size):
+            out[place] = _index(stream, count, p)
+            while not replace and is_taken[out[place]]:
+                out[place] = _index(stream, count, p)
+            is_taken[out[place] : out[place] + 1] = True
+        return out
+
+    return (
+        (lambda stream, count, size, replace, p: _index(stream, count, p))
+        if is_none(size)
+        else several
+    )
+
+
+@by_types
+def _possible(count: Kind, p: Kind) -> Callable[..., object]:
+    return (lambda count, p: count) if is_none(p) else lambda count, p: (np.asarray(p) > 0).sum()
+
+
 def _one_or_many(sampler: Callable[..., object], dtype: type = np.float64) -> Callable[..., Draws]:
     """`sampler(stream, first, second)`, with a `size` that is None for one number, as in NumPy."""
 
@@ -112,10 +209,12 @@ def _one_or_many(sampler: Callable[..., object], dtype: type = np.float64) -> Ca
     return by_types(lambda *kinds: one if is_none(kinds[-1]) else many)
 
 
-_uniforms, _normals, _exponentials, _gammas = map(
-    _one_or_many, (_uniform, _normal, _exponential, _gamma)
+_uniforms, _normals, _exponentials, _gammas, _betas, _lognormals = map(
+    _one_or_many, (_uniform, _normal, _exponential, _gamma, _beta, _lognormal)
 )
-_integers, _poissons = _one_or_many(_integer, np.int64), _one_or_many(_poisson, np.int64)
+_integers, _poissons, _binomials = (
+    _one_or_many(sampler, np.int64) for sampler in (_integer, _poisson, _binomial)
+)
 
 
 @generator_method
@@ -168,3 +267,31 @@ def poisson(rng: Generator, lam: float = 1.0, size: Size = None) -> Draws:
 @generator_method
 def gamma(rng: Generator, shape: float, scale: float = 1.0, size: Size = None) -> Draws:
     return _gammas(rng.stream, shape, scale, size)
+
+
+@generator_method
+def beta(rng: Generator, a: float, b: float, size: Size = None) -> Draws:
+    return _betas(rng.stream, a, b, size)
+
+
+@generator_method
+def binomial(rng: Generator, n: int, p: float, size: Size = None) -> Draws:
+    return _binomials(rng.stream, _whole(n), p * 1.0, size)
+
+
+@generator_method
+def lognormal(rng: Generator, mean: float = 0.0, sigma: float = 1.0, size: Size = None) -> Draws:
+    if _is_negative(sigma):
+        raise ValueError("sigma must not be negative")
+    return _lognormals(rng.stream, mean, sigma, size)
+
+
+@generator_method
+def choice(
+    rng: Generator,
+    a: int | Array,
+    size: int | None = None,
+    replace: bool = True,
+    p: Array | None = None,
+) -> object:
+    return _picked(a, _indices(rng.stream, _options(a), size, replace, p))

@@ -62,4 +62,4 @@ class Critic(Stateful, abc.ABC):
 
 def _times_of(batch: Batch) -> Array:
     after_batch = [] if batch.last_observations is None else [batch.times[-1] + 1]
-    return np.concatenate([batch.times.ravel(), batch.episode_lengths, *after_batch])
+    return np.concatenate([batch.times.ravel(), batch.ended.lengths, *after_batch])

@@ -109,11 +109,11 @@ class LeastSquaresCritic(Critic):
     def _watch_horizon(self, batch: Batch) -> None:
         if not self._uses_time:
             return
-        lengths, by_termination = batch.episode_lengths, batch.terminated.ravel()[batch.ended.rows]
+        lengths, terminations = batch.episode_lengths, np.count_nonzero(batch.terminated)
         self.horizon = self.horizon or int(lengths.max(initial=_UNKNOWN))
         if (
             (lengths != self.horizon).any()
-            or not by_termination.all()
+            or terminations < len(lengths)
             or batch.times.max() >= (self.horizon or _LONGEST_HORIZON)
         ):
             self.horizon, self.gram, self.moments = _NO_HORIZON, 0 * self.gram, 0 * self.moments

@@ -124,7 +124,7 @@ class Encoding:
             states,
             all_masks[rows],
             taken.actions,
-            batch.log_probs[rows],
+            batch.sampled_log_probs[rows],
             batch.rewards[rows],
             batch.terminated[rows],
             self.following(states, taken.actions, reached),

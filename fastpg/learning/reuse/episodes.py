@@ -85,6 +85,8 @@ class EpisodeStore(Stateful):
             if log_probs is None
             else decayed_sums(log_probs, self.lengths, self.decay)
         )
+        if (late := self.batch.log_weights) is not None:  # from those who really ran the episodes
+            traces = traces + decayed_sums(late, self.lengths, self.decay)
         return np.asarray(traces - self._reference + self.mixture * math.log(len(self)))
 
     def _traces(self, params: Array, taken: Decisions, lengths: Array) -> Array:

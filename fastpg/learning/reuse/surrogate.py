@@ -46,7 +46,7 @@ class Surrogate:
             batch, terms, self.shares, gamma, self._scores, nuisance
         )
         # Later errors count as far as their actions are still likely, as in Retrace.
-        traces = np.roll(np.exp(np.minimum(log_probs - batch.log_probs, 0)), -1)
+        traces = np.roll(np.exp(np.minimum(log_probs - batch.sampled_log_probs, 0)), -1)
         ended = batch.terminated | batch.truncated
         discounts = np.where(ended, 0, gamma * traces)
         if lam is None:
