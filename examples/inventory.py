@@ -8,22 +8,23 @@ CAPACITY = 10
 
 
 def reset(state, params, rng):
-    state[0] = rng.integers(CAPACITY + 1)
+    state.stock = rng.integers(CAPACITY + 1)
 
 
 def step(state, order, params, rng):
-    price, unit_cost, delivery_cost, mean_demand = params
-    stock = state[0] + order
+    stock = state.stock + order
     if stock > CAPACITY:
         raise ValueError("the shelf overflowed")
-    sold = min(stock, rng.poisson(mean_demand))
-    state[0] = stock - sold
-    return price * sold - unit_cost * order - delivery_cost * (order > 0) - 0.1 * state[0], False
+    demand = rng.poisson(params.mean_demand)
+    sold = min(stock, demand)
+    state.stock, state.missed = stock - sold, demand - sold
+    costs = params.unit_cost * order + params.delivery_cost * (order > 0) + 0.1 * state.stock
+    return params.price * sold - costs, False
 
 
 def action_mask(state, params, out):
     for order in range(len(out)):
-        out[order] = state[0] + order <= CAPACITY
+        out[order] = state.stock + order <= CAPACITY
 
 
 env = fastpg.NumbaEnv(
@@ -32,13 +33,14 @@ env = fastpg.NumbaEnv(
     action_mask=action_mask,
     observation_space=Box(0, CAPACITY, (1,)),
     action_space=Discrete(CAPACITY + 1),
-    params=[3, 1, 4, 3],
+    state=[("stock", "i8"), ("missed", "i8")],
+    params={"price": 3.0, "unit_cost": 1.0, "delivery_cost": 4.0, "mean_demand": 3.0},
     max_steps=30,
 )
 
-agent = fastpg.PPO(env, seed=0)
+agent = fastpg.PPO(env, metrics=["missed"], seed=0)
 before = agent.evaluate(episodes=2000, seed=1).mean()
 agent.learn(steps=200_000)
 after = agent.evaluate(episodes=2000, seed=1).mean()
-print(f"profit a month: {before:.1f} -> {after:.1f}")
+print(f"profit a month: {before:.1f} -> {after:.1f}, missing {agent.history.missed[-1]:.1f} sales")
 assert after > 1.2 * before

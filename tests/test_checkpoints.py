@@ -61,7 +61,7 @@ def test_a_failed_load_changes_no_policy(tmp_path):
         fastpg.load(tmp_path / "agent", policy=type(policy)("CartPole-v1", activation="relu"))
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_format_opens(name, version):
     """Each format's files hold the same runs."""

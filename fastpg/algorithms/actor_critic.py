@@ -26,6 +26,8 @@ from fastpg.training.options import Configurable, Option, Real, function, one_of
 
 CriticMaker: TypeAlias = Callable[[Policy], Critic]
 
+_FOR_AVERAGE_REWARD = 8
+
 
 class ActorCritic(Agent):
     """A base for algorithms that judge their steps by a critic, `value_function`.
@@ -67,8 +69,13 @@ class ActorCritic(Agent):
         self.value_function = LevelledCritic(critic) if is_built_in else critic
         self._judgement: Judgement | None = None  # of the batch that is being learnt from
 
+    @property
+    def batch_growth(self) -> int:
+        """Multiplies the default batch. With no discount and no end, advantages are noisiest."""
+        return _FOR_AVERAGE_REWARD if self.never_ends and self.gamma == 1 else 1
+
     def quota(self) -> Quota:
-        usual = math.ceil(self.default_steps / self.collector.width)
+        usual = math.ceil(self.batch_growth * self.default_steps / self.collector.width)
         return Quota(steps=self.n_steps or usual)
 
     def observe(self, batch: Batch) -> None:

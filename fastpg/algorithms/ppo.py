@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fastpg.learning.actor import MinibatchActor
 from fastpg.learning.losses import Loss, clipped_surrogate
 from fastpg.learning.minibatches import Minibatches
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.checks import non_negative, positive
+from fastpg.runtime.checks import non_negative, positive, whole_number
 from fastpg.training.algorithm import Report
 from fastpg.training.options import Option, Real, optional
 from fastpg.training.schedules import Linear
@@ -21,6 +21,13 @@ from fastpg.training.schedules import Linear
 _TARGET_KL_MARGIN = 1.5  # as in Stable-Baselines3, so that the option means the same
 # Long strides pay early on. Later they mostly shake a policy that is already good.
 _KL_PER_UPDATE = Linear(0.015, 0.005, steps=1_000_000)
+
+
+class _MinibatchSize(Option[int]):
+    """Unless it is given, it grows as the default batch does."""
+
+    def current(self, kept: Any, owner: Any) -> int:
+        return int(kept or 256 * owner.batch_growth)
 
 
 class PPO(DeepActorCritic, name="ppo"):
@@ -40,7 +47,11 @@ class PPO(DeepActorCritic, name="ppo"):
     True
     """
 
-    batch_size: Option[int] = Option(256, "Steps in a minibatch.")
+    batch_size: Option[int] = _MinibatchSize(
+        None,  # type: ignore[arg-type]
+        "Steps in a minibatch; by default 256, or 2,048 for the average reward.",
+        optional(whole_number),  # type: ignore[arg-type]
+    )
     n_epochs: Option[int] = Option(10, "Passes over each batch.")
     learning_rate: Real[float] = Real(1e-3, "Adam's largest step size.", non_negative)
     kl_per_update: Real[float | None] = Real(

@@ -7,9 +7,10 @@ from fastpg.learning.staleness import reweighted
 from fastpg.sampling.running import CONTINUING_STEPS, EPISODE_CAP
 from fastpg.training.algorithm import Algorithm
 
-# With many episodes in flight, a batch would hold a step or so of each, too few to look ahead. So
-# some batches' worth wait, and the oldest stretches go first. A longer backlog is staler.
-_WANTED_STRETCH, _LONGEST_BACKLOG = 32, 8
+# With many episodes in flight, a usual batch would hold a step or so of each. That is too few to
+# look ahead, and the policy would outrun the states that it leads to. So batches grow, and some
+# batches' worth of steps wait, of which the oldest stretches go first. A longer backlog is staler.
+_FEWEST_STEPS_EACH, _WANTED_STRETCH, _LONGEST_BACKLOG = 4, 32, 3
 _UPDATES_PER_EPISODE = 4  # whole episodes that spanned many more would weigh next to nothing
 
 
@@ -24,7 +25,7 @@ def ready_batches(agent: Algorithm) -> Iterator[tuple[Batch, Counted]]:
     while True:
         quota = agent.quota()
         if quota.steps:
-            size = quota.steps * agent.collector.width
+            size = max(quota.steps * agent.collector.width, _FEWEST_STEPS_EACH * in_flight)
             backlog = min(in_flight * _WANTED_STRETCH // 2, _LONGEST_BACKLOG * size)
             if len(flights) < max(size, backlog):
                 return
