@@ -10,8 +10,8 @@ from gymnasium.spaces import Box, Discrete
 
 import fastpg
 
-MINUTES_A_JOB = (1.0, 4.0)  # on each machine
-MINUTES_BETWEEN_JOBS = 1.25
+MINUTES_A_JOB = (1.0, 8.0)  # on each machine
+MINUTES_BETWEEN_JOBS = 2.0
 
 
 def work(world, machine, minutes):
@@ -44,7 +44,7 @@ def jobs_in_the_shop(choose):
     return np.mean(seen)
 
 
-agent = fastpg.PPO(fastpg.Spaces(Box(0, 20, (2,)), Discrete(2)), gamma=0.98, seed=0)
+agent = fastpg.PPO(fastpg.Spaces(Box(0, 20, (2,)), Discrete(2)), gamma=0.95, seed=0)
 simulate(agent.ask, lambda loads: agent.tell_step(-sum(loads), loads, terminated=False), 60_000, 0)
 
 learnt = jobs_in_the_shop(lambda loads: agent.policy.act(loads, deterministic=True))

@@ -4,7 +4,8 @@ from typing import ClassVar
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.wrappers import TransformAction
 
 import fastpg
 from fastpg.algorithms.catalog import ALGORITHMS
@@ -138,15 +139,16 @@ def test_a_checkpoint_between_ask_and_tell_resumes(kind, tmp_path):
 
 
 def test_the_history_waits_for_long_episodes():
-    agent, ages = Recorder(LINE), np.zeros(100, int)
+    agent, ages = EpisodeRecorder(LINE), np.zeros(100, int)
     for _ in range(12):
         agent.ask(np.zeros((100, 1)))
         ages += 1
         ended = ages == np.where(np.arange(100) < 50, 2, 10)
         agent.tell_step(1, np.zeros((100, 1)), terminated=ended)
         ages[ended] = 0
-    assert agent.history.recent_return(100) > 2
-    assert not agent.history.counted[agent.history.steps < 1000].max() > 50
+    history = agent.history
+    assert set(history.counted[history.steps < 1000]) == {50}  # of 200 short ones that had ended
+    assert history.counted[-1] > 300
 
 
 def test_masks_single_observations_and_abandoned_episodes():
@@ -173,6 +175,7 @@ def test_masks_single_observations_and_abandoned_episodes():
         ({"rewards": [0, 0, 0]}, "one entry for each of 2"),
         ({"terminated": [0, 2]}, "terminated must be"),
         ({"next_observations": [[0], [np.inf]]}, "next_observations must be finite"),
+        ({"metrics": {"far": np.nan}}, "'far' must be finite"),
         ({"metrics": {}}, "holds .'far'"),
     ],
 )
@@ -220,3 +223,45 @@ def test_untold_draws_are_bounded(monkeypatch):
         actions, _ = agent.policy.sample(np.zeros((40, 1)))
         agent.tell(np.zeros((2, 1)), actions[:2], [0, 0], terminated=True)
     assert 0 < len(agent.policy.draw_log.state()["keys"]) <= 200
+
+
+def test_input_as_hosts_have_it():
+    agent = fastpg.PPO(fastpg.Spaces(Dict(a=Discrete(2), b=Box(0, 1, (2,))), Discrete(9)), seed=0)
+    assert agent.ask([], ids=[], action_mask=[]).shape == (0,)
+    seen = {"a": np.array([0, 1, 1]), "b": np.zeros((3, 2))}
+    assert len({tuple(agent.ask(seen, ids=[(0, 1), 0, 1])) for _ in range(4)}) > 1
+    agent.abandon((0, 1))
+    agent.tell_step([[1], [2]], {k: v[1:] for k, v in seen.items()}, terminated=0, ids=(0, 1))
+    assert (agent.steps, len(agent.host)) == (2, 2)
+    with pytest.raises(ValueError, match="each id must be"):
+        agent.ask({"a": 0, "b": [0, 0]}, ids=[object()])
+
+
+def test_callbacks_and_options_in_a_hosts_loop(tmp_path):
+    agent, world = fastpg.PPO(LINE, n_steps=20, seed=0), Walkers(4, ending=0)
+    scored_on = TransformAction(fastpg.make("LQR", A=[[1]], B=[[1]]), abs, LINE.action_format.space)
+    callbacks = [fastpg.CsvLog(tmp_path / "log"), fastpg.Evaluation(500, env=scored_on, episodes=1)]
+    stop = fastpg.EarlyStopping(-5000, episodes=1)
+    while agent.steps < 4400:
+        world.run(agent, 1)
+        assert not any(callback(agent) for callback in (*callbacks, stop))
+    assert len((tmp_path / "log").read_text().splitlines()) == len(agent.history) + 1
+    assert np.isfinite(agent.history.evaluation).sum() == 8
+
+    agent.limits, rows = {"new": 1}, len(agent.history)
+    for _ in range(100):
+        agent.ask(np.zeros((4, 1)))
+        agent.tell_step(0, np.zeros((4, 1)), terminated=False, metrics={"new": 3})
+    assert len(agent.history) > rows + 1
+    assert agent.history.new_per_step[-1] == 3
+
+
+def test_a_past_burst_or_ending_does_not_hold_updates_back():
+    agent = EpisodeRecorder(LINE)
+    agent.ask(np.zeros((400, 1)))
+    agent.tell_step(0, np.zeros((400, 1)), terminated=True)
+    updates = len(agent.batches)
+    for _ in range(1000):
+        agent.ask(np.zeros((2, 1)))
+        agent.tell_step(0, np.zeros((2, 1)), terminated=False)
+    assert [batch.lengths.tolist() for batch in agent.batches[updates:]] == [[1000, 1000]]

@@ -19,13 +19,14 @@ from fastpg.compiler import cache, kinds, machine
 from fastpg.compiler.objects import kernel_module
 from fastpg.compiler.simd import lanes, memory, values
 from fastpg.compiler.simd.decorators import inline, jit
-from fastpg.compiler.strict import copies, faults
+from fastpg.compiler.strict import copies, faults, named
 from fastpg.compiler.strict.amendments import amended_numba
 from fastpg.compiler.strict.faults import attempt
 from fastpg.compiler.strict.generator import generator_on
 from fastpg.compiler.strict.results import read_only
 from fastpg.compiler.user_code import UserCode, call_with_arrays
 from fastpg.compiler.vector_math import with_vector_math
+from fastpg.data.named import NamedParams
 from fastpg.records import Task
 
 ROOT = Path(__file__).parents[1]
@@ -273,8 +274,29 @@ def test_a_refusal_names_the_line():
         return x.no_such_thing
 
     line = mistaken.__code__.co_firstlineno + 1
-    with pytest.raises(TypeError, match=rf"mistaken\(\) at \S+:{line}:\nUnknown attribute"):
+    with pytest.raises(TypeError, match=rf"mistaken\(\) at \S+:{line}:\nA vector has no 'no_such"):
         strictly(mistaken)
+
+
+def test_words_are_read_by_name():
+    dtype = np.dtype([("flag", "?"), ("pair", "i4", 2), ("last", "f4")], align=True)
+    params = NamedParams({"count": 3, "table": np.arange(6.0).reshape(2, 3)})
+    record_at, tuple_at = named.record_reader(dtype), named.tuple_reader(params.example())
+    leading, code = named.leading_numbers(dtype, 3), UserCode()
+
+    def fill(state, params):
+        state.flag, state.pair = True, params.table[1, 2] + params.count
+
+    strict_fill = code.strict(fill)
+
+    def run(state, words, out):
+        strict_fill(record_at(state), tuple_at(words))
+        leading(out, state)
+        return 0
+
+    arrays = np.zeros(2), params.words, np.zeros(4)
+    call_with_arrays(code.compile(run, arrays, [fill]), *arrays)
+    assert arrays[2].tolist() == [1, 8, 8, 0]
 
 
 def test_unsupported_bytecode_is_a_refusal():

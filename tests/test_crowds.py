@@ -35,10 +35,10 @@ def walkers():
 
 
 def test_each_agents_episode_is_its_own(walkers):
-    options = {"episodes": 29, "seed": 0, "metrics": ["far", "time"]}
+    options = {"episodes": 30, "seed": 0, "metrics": ["far", "time"]}
     batch = fastpg.rollout(walkers, random_policy(walkers), **options)
-    assert batch.lengths.tolist() == ([4, 7, 9] * 10)[:29]
-    assert batch.terminated[batch.ended.rows].tolist() == ([True, True, False] * 10)[:29]
+    assert batch.lengths.tolist() == [4, 7, 9] * 10
+    assert batch.terminated[batch.ended.rows].tolist() == [True, True, False] * 10
     reached = batch.observations + batch.actions.clip(-1, 1)
     np.testing.assert_allclose(batch.next_observations, reached, atol=1e-5)
     np.testing.assert_allclose(batch.rewards, -np.abs(reached[:, 0]), atol=1e-5)
@@ -48,6 +48,14 @@ def test_each_agents_episode_is_its_own(walkers):
     steps = fastpg.rollout(walkers, random_policy(walkers), steps=10, num_envs=2, seed=0)
     assert (len(steps), steps.episode_lengths.tolist()) == (46, [4, 7, 9] * 2)
     np.testing.assert_allclose(steps.episode_returns, batch.episode_returns[:6])
+
+
+def test_no_seat_is_favoured_when_few_episodes_are_wanted(walkers):
+    policy = random_policy(walkers)
+    lengths = [fastpg.rollout(walkers, policy, episodes=1, seed=k).lengths[0] for k in range(90)]
+    assert np.unique_counts(lengths).counts.tolist() == pytest.approx([30] * 3, abs=12)
+    history = fastpg.ImportanceSamplingPG(walkers, seed=0).learn(episodes=9)
+    np.testing.assert_allclose(history.episode_length, 20 / 3)
 
 
 @pytest.mark.parametrize("kind", ALGORITHMS.values())

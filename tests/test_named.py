@@ -161,6 +161,7 @@ def test_the_new_draws_have_numpys_distributions():
         out[2], out[3], out[4] = rng.beta(2, 5), rng.beta(0.2, 0.3), rng.lognormal(1, 0.5)
         out[5], out[6] = rng.choice(7), rng.choice((2.0, 4.0, 8.0), p=(0.25, 0.0, 0.75))
         out[7] = rng.choice(np.arange(4) * 10, size=4, replace=False).sum()
+        out[7] += rng.choice(3, 3, False, (0.5, 0.5, 1e-30)).sum() - 3
 
     env = make(observe=observe, observation_space=Box(0, np.inf, (8,)))
     seen = fastpg.rollout(env, fastpg.GaussianPolicy(env), steps=20_000, seed=0).observations[:, 0]
@@ -259,3 +260,18 @@ def test_fields_refuse_what_numpy_refuses():
     env.params["column"] = 3
     with pytest.raises(fastpg.SimulatorError, match="ValueError"):
         env.step([1, 1])
+
+
+def test_a_float_is_cut_to_an_integer_field_in_a_new_process(run_python):
+    script = """
+        import fastpg, gymnasium
+
+        def reset(state, params, rng):
+            state.count = params.level
+
+        space = gymnasium.spaces.Discrete(9)
+        spaces = {"observation_space": space, "action_space": space}
+        named = {"state": [("count", "i8")], "params": {"level": 2.7}}
+        print(fastpg.NumbaEnv(reset, lambda s, a, p, r: (0, False), **named, **spaces).reset()[0])
+    """
+    assert run_python(script) == "2\n"

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import DTypeLike
 
 from fastpg.data.key_order import key_order, orders_differ, reordered
@@ -75,6 +76,21 @@ class ObservationFormat:
         if self.states:
             require_within("observations", array, self.low, self.high)
         return np.ascontiguousarray(array, dtype).reshape(-1, self.size), leading
+
+    def unbatched(self, observations: Any) -> Any:
+        """A vector environment's dict or tuple of arrays as a list. Anything else is kept."""
+        space, part = self.space, observations
+        while True:
+            if isinstance(space, spaces.Dict) and isinstance(part, Mapping):
+                key = next(iter(space))
+                space, part = space[key], part.get(key)
+            elif isinstance(space, spaces.Tuple) and isinstance(part, tuple) and part:
+                space, part = space[0], part[0]
+            else:
+                break
+        if space is self.space or space.shape is None or np.ndim(part) <= len(space.shape):
+            return observations
+        return list(iterate(batch_space(self.space, len(part)), observations))
 
     def _is_flat(self, observations: Any) -> bool:
         return isinstance(observations, np.ndarray) and observations.shape[-1:] == self.shape

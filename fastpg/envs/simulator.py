@@ -162,5 +162,5 @@ class Spaces(Simulator):
     def open(self, count: int) -> Instances:
         """Always raises, since only the host can step it."""
         raise ValueError(
-            "Spaces cannot be stepped; use agent.ask or agent.tell, or pass a real env"
+            "Spaces cannot be stepped; use agent.tell or agent.ask, or pass a real env"
         )

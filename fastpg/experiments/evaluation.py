@@ -67,12 +67,13 @@ class Evaluation:
         self.best_return, self._best_excess = -math.inf, math.inf
         self.best_policy: Policy | None = None
         self._agent: Agent | None = None
+        self._steps = 0.0  # in the last row that it saw
 
     def __call__(self, agent: Agent) -> None:
         if agent is not self._agent:
             self._begin(agent)
-        steps_before = agent.history.last("steps", 0, back=1)
-        if agent.steps // self._every == steps_before // self._every:
+        steps_before, self._steps = self._steps, agent.history.last("steps", 0)
+        if self._steps // self._every == steps_before // self._every:
             return
         score, metrics = self._score(agent, agent.policy)
         columns = {f"evaluation_{column_for(name)}": value for name, value in metrics.items()}
@@ -89,7 +90,7 @@ class Evaluation:
             self.best_policy = read_policy(self._path, like=agent.policy)
             self.best_return, metrics = self._score(agent, self.best_policy)
             self._best_excess = _excess(agent, metrics)
-        self._agent = agent
+        self._agent, self._steps = agent, agent.history.last("steps", 0, back=1)
 
     def _score(self, agent: Agent, policy: Policy) -> tuple[float, dict[str, float]]:
         scores = agent.evaluate(

@@ -11,10 +11,12 @@ from fastpg.runtime.arrays import require_finite
 from fastpg.runtime.checks import finite_number
 
 _MARGIN = 0.15  # of a limit, since the price and the policy hunt around their aim
-_INTEGRAL, _PROPORTIONAL = 0.05, 0.5  # gains, on the logarithm of the price
+_INTEGRAL, _PROPORTIONAL = 0.03, 1.0  # gains, on the logarithm of the price
 _NEWEST_SHARE = 0.3  # of the smoothed excess
 _LARGEST_EXCESS = 2.0
-_TOKEN, _DEAREST = 0.02, 1e3  # prices, in spreads of the reward for each spread of the metric
+# Prices, in spreads of the reward for each spread of the metric. A low start would let the policy
+# settle beyond the limit, and lose the noise that it needs to find its way back.
+_TYPICAL, _DEAREST = 0.5, 1e3
 
 
 def checked_limits(name: str, limits: object) -> dict[str, float]:
@@ -37,7 +39,7 @@ class Multiplier:
 
     @property
     def value(self) -> float:
-        return self.unit * _TOKEN * max(math.expm1(self.integral + _PROPORTIONAL * self.excess), 0)
+        return self.unit * _TYPICAL * max(math.expm1(self.integral + _PROPORTIONAL * self.excess), 0)
 
     @property
     def is_over(self) -> bool:
@@ -46,8 +48,8 @@ class Multiplier:
 
     def after(self, batch: Batch, name: str, limit: float, period: float) -> "Multiplier":
         """`limit` is on the metric's sum over `period` steps, which is NaN until it is known."""
-        if name not in batch.metrics:
-            raise ValueError(f"{name!r} has a limit, so give it in metrics= with every step")
+        if name not in batch.metrics:  # its steps were taken before there was a limit
+            return self
         require_finite(f"the metric {name!r}", metric := batch.metrics[name])
         if math.isnan(level := float(metric.mean()) * period):
             return self
@@ -55,7 +57,7 @@ class Multiplier:
         excess = np.clip((level - aim) / (abs(aim) or abs(level) or 1), -1, _LARGEST_EXCESS)
         if not unit and (spread := metric.std()):
             unit = float((batch.rewards.std() or 1) / spread)
-        integral = np.clip(self.integral + _INTEGRAL * excess, 0, math.log(_DEAREST / _TOKEN))
+        integral = np.clip(self.integral + _INTEGRAL * excess, 0, math.log(_DEAREST / _TYPICAL))
         smoothed = self.excess + _NEWEST_SHARE * (excess - self.excess)
         return Multiplier(unit, float(integral), float(smoothed))
 
@@ -64,5 +66,5 @@ def charged(batch: Batch, multipliers: Mapping[str, Multiplier]) -> Batch:
     """The batch with each metric's price taken from its rewards."""
     if not multipliers:
         return batch
-    charges = sum(each.value * batch.metrics[name] for name, each in multipliers.items())
+    charges = sum(each.value * batch.metrics.get(name, 0) for name, each in multipliers.items())
     return dataclasses.replace(batch, rewards=batch.rewards - charges)

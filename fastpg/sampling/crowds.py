@@ -96,7 +96,7 @@ class CrowdCollector(Collector):
             self._numbers[:] = crowd["numbers"]
 
     def _waves(self, policy: Policy, episodes: int, deterministic: bool) -> Iterator[Batch]:
-        """Worlds run whole episodes. Those of the agents that were seated first are taken."""
+        """Worlds run whole episodes. Of the last, only some agents' may be wanted."""
         simulator = self.simulator
         most = self.num_envs or (_COMPILED_WORLDS if simulator.thread_safe else 1)
         while episodes:
@@ -110,10 +110,15 @@ class CrowdCollector(Collector):
                         break
                 else:
                     raise endless_episode(simulator.name)
-            batch = self._flights.take_episodes(policy, episodes, by_number=True)
+            batch = self._flights.take_episodes(policy, episodes, self._rank)
             self.drop_open_episodes()
             episodes -= len(batch.episode_lengths)
             yield batch
+
+    def _rank(self, numbers: Array) -> Array:
+        """By world, and within it at random, so that no seat is favoured."""
+        worlds = numbers // self.simulator.seats
+        return np.asarray(worlds + _seeds(self.keys[1], numbers) % 2**16 / 2**16)
 
     def _open(self, count: int) -> Worlds:
         if self._worlds is None or len(self._numbers) != count:
@@ -161,9 +166,9 @@ class CrowdCollector(Collector):
 
         *results, metrics = worlds.step(running, actions[running])
         rewards, terminated, truncated = (each[acting[running]] for each in results)
-        if not np.isfinite(rewards).all():
-            raise Overflow(f"{self.simulator.name} gave a non-finite reward")
         metrics = {name: values[acting[running]] for name, values in metrics.items()}
+        if not np.isfinite([rewards, *metrics.values()]).all():
+            raise Overflow(f"{self.simulator.name} gave a non-finite reward or metric")
         reached = self._observations(worlds, acting)
         self._flights.tell(lanes, Outcome(rewards, reached, terminated, truncated, metrics))
         self._seat(~acting & worlds.present)
@@ -176,6 +181,7 @@ class CrowdCollector(Collector):
 
 
 def _seeds(key: int, numbers: Array) -> Array:
-    """Each world's seed follows from its episode's number alone."""
-    bits = np.random.Philox(key=key % 2**64, counter=int(numbers[0])).random_raw(4 * len(numbers))
-    return np.asarray(bits[::4].view(np.int64))
+    """Random words, each of which follows from its number alone."""
+    first, span = int(numbers.min()), int(np.ptp(numbers)) + 1
+    bits = np.random.Philox(key=key % 2**64, counter=first).random_raw(4 * span)  # 4 to a counter
+    return np.asarray(bits.view(np.int64)[4 * (numbers - first)])

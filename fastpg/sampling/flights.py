@@ -4,6 +4,7 @@ A *lane* holds one open episode. A *stretch* is consecutive steps of one episode
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,7 @@ class Flights:
 
     def __init__(self) -> None:
         self._lanes, self._asked, self._steps, self._ended = Table(), Table(), Table(), Table()
+        self.longest_episode = 0  # of those that ended
         self._clock = self.closed = 0  # the clock counts all the steps that were told
 
     def __len__(self) -> int:
@@ -70,13 +72,14 @@ class Flights:
         greedy: bool = False,
     ) -> Array:
         """Clipped actions. What was sampled is kept until these lanes are told."""
-        draws = (self._lanes["episode"][lanes] << 28) + self._lanes["time"][lanes] // noise_hold
+        episodes, times, asked = (self._lanes[name][lanes] for name in ("episode", "time", "asked"))
+        draws = (episodes << 28) + times // noise_hold - (asked << 52)  # asking again draws again
         clipped, actions, log_probs = policy.choose(
             rows, masks, greedy=greedy, streams=(key, draws)
         )
-        asked = {"observations": rows, "actions": actions, "log_probs": log_probs}
-        self._asked.put(lanes, asked | {"action_masks": masks} if masks.size else asked)
-        self._lanes["asked"][lanes] = 1
+        taken = {"observations": rows, "actions": actions, "log_probs": log_probs}
+        self._asked.put(lanes, taken | {"action_masks": masks} if masks.size else taken)
+        self._lanes["asked"][lanes] = asked + 1
         return clipped
 
     def is_asked(self, lanes: Array) -> Array:
@@ -115,6 +118,7 @@ class Flights:
         self._lanes.put(lanes, totals | marks)
         if closing := int(np.count_nonzero(ended | is_cut)):
             self.closed += closing
+            self.longest_episode = int(totals["time"][ended].max(initial=self.longest_episode))
             totals["episode"] = now["episode"]
             self._ended.append({name: column[ended] for name, column in totals.items()})
         return np.asarray(ended)
@@ -161,13 +165,15 @@ class Flights:
             counted=self.counted(),
         )
 
-    def take_episodes(self, policy: Policy, count: int, *, by_number: bool = False) -> Batch:
-        """The first closed stretches as whole episodes, by when they closed or by their numbers."""
+    def take_episodes(
+        self, policy: Policy, count: int, rank: Callable[[Array], Array] | None = None
+    ) -> Batch:
+        """The first closed stretches, as episodes, by when they closed or by `rank(numbers)`."""
         order, firsts, lasts = self._stretches()
         ends = order[lasts]
         closed = np.flatnonzero((self._steps["terminated"] | self._steps["truncated"])[ends])
-        if not by_number:
-            closed = closed[np.argsort(self._steps["clock"][ends[closed]])]
+        turns = rank(self._steps["episode"][ends]) if rank else self._steps["clock"][ends]
+        closed = closed[np.argsort(turns[closed], kind="stable")]
         steps, lengths = self._take(policy, order, lasts - firsts + 1, closed[:count])
         ends = np.cumsum(lengths) - 1
         final = policy.observation_format.present(steps["reached"][ends], lengths.shape)
@@ -189,12 +195,16 @@ class Flights:
 
     def state(self) -> State:
         tables = map(Table.copied, (self._lanes, self._asked, self._steps, self._ended))
-        return {"clock": self._clock, **dict(zip(_TABLES, tables, strict=True))}
+        return {
+            "clock": self._clock,
+            "longest": self.longest_episode,
+            **dict(zip(_TABLES, tables, strict=True)),
+        }
 
     def restore(self, state: State) -> None:
         self._lanes, self._asked, self._steps, self._ended = (Table(state[k]) for k in _TABLES)
         self._asked.grow_to(len(self._lanes))
-        self._clock = int(state["clock"])
+        self._clock, self.longest_episode = int(state["clock"]), int(state["longest"])
         self._count_closed()
 
     def _stretches(self) -> tuple[Array, Array, Array]:
@@ -215,6 +225,9 @@ class Flights:
         steps = self._steps.take(order[is_taken])
         self._steps.keep(order[~is_taken])
         self._count_closed()
+        for name in metrics_in(steps):
+            if np.isnan(steps[METRIC + name]).any():  # some steps were told without it
+                del steps[METRIC + name]
         leading = steps["rewards"].shape
         steps["observations"] = policy.observation_format.present(steps["observations"], leading)
         steps["actions"] = steps["actions"].reshape(leading + policy.action_format.shape)

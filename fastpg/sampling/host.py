@@ -11,6 +11,8 @@ from fastpg.runtime.arrays import Array, as_array, require_finite
 from fastpg.runtime.state import State
 from fastpg.sampling.flights import Flights, Outcome
 
+_KINDS_OF_ID = "each id must be a number, a string, or a tuple of them"
+
 
 class Host:
     """Gives each id a lane for as long as its episode lasts. A call that raises changes nothing."""
@@ -19,17 +21,20 @@ class Host:
         self.flights = Flights()
         self._lanes: dict[Hashable, int] = {}
         self._free: list[int] = []
-        self._begun = 0
+        self._begun = self._just_ended = 0
 
     def __len__(self) -> int:
-        """The most episodes that have been in flight at once."""
-        return len(self._lanes) + len(self._free)
+        """How many episodes are in flight, with those that the last step ended."""
+        return len(self._lanes) + self._just_ended
 
     def ask(
         self, policy: Policy, observations: Any, ids: Any, mask: Any, key: int, noise_hold: int
     ) -> Any:
         rows, leading = _rows("observations", policy, observations)
-        masks, names = policy.action_format.mask_rows(mask, leading), _listed(ids, leading)
+        if not (names := _listed(ids, leading)):
+            none = np.zeros((0, policy.action_format.size))
+            return policy.action_format.for_environment(none, leading)
+        masks = policy.action_format.mask_rows(mask, leading)
         new = [name for name in names if name not in self._lanes]
         if new:
             self._begin(new)
@@ -58,6 +63,8 @@ class Host:
         for label, flags in (("terminated", terminated), ("truncated", truncated)):
             require_within(label, flags, 0, 1)
         metrics = {name: _each(name, values, len(names)) for name, values in metrics.items()}
+        for name, values in metrics.items():
+            require_finite(f"the metric {name!r}", values)
         if not names:
             return 0, 0
         lanes = self._lanes_of(names)
@@ -66,11 +73,13 @@ class Host:
         outcome = Outcome(rewards, reached, terminated != 0, truncated != 0, metrics)
         ended = np.flatnonzero(self.flights.tell(lanes, outcome, longest)).tolist()
         self._free += [self._lanes.pop(names[row]) for row in ended]
+        self._just_ended = len(ended)
         return len(names), len(ended)
 
     def abandon(self, ids: Any) -> None:
         """None stands for all. An id that is not in flight is passed over."""
-        given = list(self._lanes) if ids is None else _as_list(ids)
+        is_one = isinstance(ids, tuple) and ids in self._lanes
+        given = list(self._lanes) if ids is None else [ids] if is_one else _as_list(ids)
         lanes = [self._lanes.pop(name) for name in given if name in self._lanes]
         self._free += lanes
         if lanes:
@@ -86,10 +95,12 @@ class Host:
         self._free, self._begun = list(state["free"]), int(state["begun"])
 
     def _begin(self, names: Sequence[Hashable]) -> None:
+        for name in (name for name in names if not _is_savable(name)):
+            raise ValueError(f"{_KINDS_OF_ID}, not {name!r}")
         for name in names:
             self._lanes[name] = self._free.pop() if self._free else len(self._lanes)
         self.flights.begin(self._lanes_of(names), self._begun + np.arange(len(names)))
-        self._begun += len(names)
+        self._begun, self._just_ended = self._begun + len(names), 0
 
     def _lanes_of(self, names: Sequence[Hashable]) -> Array:
         try:
@@ -106,7 +117,7 @@ def _rows(label: str, policy: Policy, observations: Any) -> tuple[Array, Shape]:
     layout = policy.observation_format
     if isinstance(observations, list) and not observations:
         observations = np.zeros((0, *layout.shape))
-    rows, leading = layout.rows(observations)
+    rows, leading = layout.rows(layout.unbatched(observations))
     if len(leading) > 1:
         raise ValueError(f"{label} must have one row for each id, not {leading} rows")
     require_finite(label, rows)
@@ -136,10 +147,16 @@ def _listed(ids: Any, leading: Shape) -> Sequence[Hashable]:
     try:
         distinct = set(names)
     except TypeError:
-        raise ValueError("each id must be a number, a string, or a tuple of them") from None
+        raise ValueError(_KINDS_OF_ID) from None
     if len(distinct) < count:
         raise ValueError("an id may appear only once in a call")
     return names
+
+
+def _is_savable(name: object) -> bool:
+    if isinstance(name, tuple):
+        return all(map(_is_savable, name))
+    return isinstance(name, int | float | str | np.integer)
 
 
 def _hashable(name: Any) -> Hashable:

@@ -227,8 +227,6 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
             self.simulator = as_simulator(self.env)
         if name in _COLLECTING:
             self._make_collector()
-        if name == "limits":
-            self.waiting = []  # which may lack a metric
         if name == "policy":
             self.collector.require_fit(self.policy)
             if self.has_experience and self.policy.recipe() != old.recipe():

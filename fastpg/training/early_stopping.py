@@ -46,6 +46,9 @@ class EarlyStopping:
             score = history.recent_return(self._episodes)
         if math.isnan(score) or any(each.is_over for each in agent.multipliers.values()):
             return False
+        # A target that every step's reward beats is meant for episodes that have yet to end.
+        if endless and self._target < min(history.reward_per_step.min(), 0):
+            return False
         counted = agent.steps // CONTINUING_STEPS if endless else int(history.last("counted"))
         if score > self._record or counted < self._record_at:  # the latter is a new agent
             self._record, self._record_at = score, counted

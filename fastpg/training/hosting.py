@@ -4,19 +4,21 @@ from collections.abc import Iterator
 
 from fastpg.data.batch import Batch, Counted
 from fastpg.learning.staleness import reweighted
-from fastpg.sampling.running import CONTINUING_STEPS, EPISODE_CAP
+from fastpg.sampling.running import CONTINUING_STEPS
 from fastpg.training.algorithm import Algorithm
 
 # With many episodes in flight, a usual batch would hold a step or so of each. That is too few to
 # look ahead, and the policy would outrun the states that it leads to. So batches grow, and some
 # batches' worth of steps wait, of which the oldest stretches go first. A longer backlog is staler.
 _FEWEST_STEPS_EACH, _WANTED_STRETCH, _LONGEST_BACKLOG = 4, 32, 3
+_ROOM_TO_END = 10  # times the longest episode so far
 _UPDATES_PER_EPISODE = 4  # whole episodes that spanned many more would weigh next to nothing
 
 
 def longest_stretch(agent: Algorithm) -> int:
     """An algorithm that needs whole episodes is given pieces of those that do not end."""
-    return 0 if agent.quota().steps else EPISODE_CAP if agent.episodes else CONTINUING_STEPS
+    longest = max(CONTINUING_STEPS, _ROOM_TO_END * agent.host.flights.longest_episode)
+    return 0 if agent.quota().steps else longest
 
 
 def ready_batches(agent: Algorithm) -> Iterator[tuple[Batch, Counted]]:

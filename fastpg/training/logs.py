@@ -28,7 +28,8 @@ class CsvLog:
         self._columns: tuple[str, ...] = ()
 
     def __call__(self, agent: Algorithm) -> None:
-        history = agent.history
+        if not (history := agent.history):
+            return
         with naming_errors(self._path):
             if self._rows and (history.columns != self._columns or self._rows > len(history)):
                 self._rows = 0  # a new column, or a new run, needs a new header
@@ -61,10 +62,14 @@ class TensorBoardLog:
             suffix = f".{time.time_ns()}"
             self._writer = EventsWriter(os.path.join(self._directory, "events"), suffix)
         weakref.finalize(self, self._writer.close)
+        self._rows = 0
 
     def __call__(self, agent: Algorithm) -> None:
         from tensorboardX.proto.event_pb2 import Event
 
+        if self._rows == len(agent.history):
+            return
+        self._rows = len(agent.history)
         event = Event(wall_time=time.time(), step=agent.steps)
         for name, value in agent.history.latest.items():
             if name != "steps" and not math.isnan(value):

@@ -107,6 +107,7 @@ class Loop(Generic[A]):
         count = self._episodes_wanted(agent.waiting)
         count = min(count, self.autosave.every or count)
         count = max(count, agent.simulator.fixed_count or 1)  # a vector's members all run anyway
+        count += -count % (agent.simulator.seats or 1)  # and so do a world's agents
         count = min(count, episode_limit or count)
         agent.run_episodes(count, self.absorb)
 

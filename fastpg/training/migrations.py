@@ -86,7 +86,7 @@ def _from_format_2(tree: State) -> None:
 
 def _from_format_3(tree: State) -> None:
     tree["uncounted"] |= {"sums": [], "open_sums": []}
-    flights = {"clock": 0, "lanes": {}, "asked": {}, "steps": {}, "ended": {}}
+    flights = {"clock": 0, "longest": 0, "lanes": {}, "asked": {}, "steps": {}, "ended": {}}
     tree["host"] = {"ids": [], "lanes": [], "free": [], "begun": 0, "flights": flights}
     tree["draws"] = {"keys": np.zeros(0), "log_probs": np.zeros(0), "exported": None}
     tree["limits"], tree["multipliers"] = None, []

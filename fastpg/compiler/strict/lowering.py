@@ -127,18 +127,23 @@ class _StrictLower(_StandaloneLower):
         value = self.loadvar(statement.value.name)
         if not isinstance(field, types.Array):
             if isinstance(field, types.Integer) and isinstance(given, types.Float):
-                to_int = self.context.typing_context.resolve_value_type(int)
-                self.context.get_function(to_int, types.int64(given))(self.builder, [value])
+                self._apply(int, [given], [value])  # for its guard
             return super().lower_inst(statement)  # type: ignore[no-any-return]
         target, read = self.loadvar(statement.target.name), self.context.get_getattr
         array = read(record, statement.attr)(
             self._unguarded, self.builder, record, target, statement.attr
         )
-        kinds = (types.Array(field.dtype, field.ndim, "C"), types.ellipsis, types.unliteral(given))
-        signature = self.context.typing_context.resolve_function_type(operator.setitem, kinds, {})
-        value = self.context.cast(self.builder, value, given, signature.args[2])
-        fill = self.context.get_function(operator.setitem, signature)
-        fill(self.builder, [array, self.context.get_dummy_value(), value])
+        kinds = [types.Array(field.dtype, field.ndim, "C"), types.ellipsis, given]
+        self._apply(operator.setitem, kinds, [array, self.context.get_dummy_value(), value])
+
+    def _apply(self, function: object, kinds: list[Kind], values: list[ir.Value]) -> None:
+        typing = self.context.typing_context
+        callee = typing.resolve_value_type(function)
+        signature = typing.resolve_function_type(callee, tuple(map(types.unliteral, kinds)), {})
+        if signature is None:
+            raise TypingError(f"this field cannot hold {kinds[-1]}", self.loc)
+        values[-1] = self.context.cast(self.builder, values[-1], kinds[-1], signature.args[-1])
+        self.context.get_function(callee, signature)(self.builder, values)
 
     def setup_function(self, description: object) -> None:
         super().setup_function(description)

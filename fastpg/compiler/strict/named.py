@@ -12,7 +12,7 @@ from numba.core.base import BaseContext
 from numba.extending import intrinsic
 
 from fastpg.compiler.kinds import Kind
-from fastpg.compiler.simd.values import INT64
+from fastpg.compiler.simd.values import BYTE, INT64, OPAQUE_POINTER
 
 _Build = Callable[[BaseContext, ir.IRBuilder, Sequence[ir.Value]], ir.Value]
 
@@ -37,16 +37,15 @@ def leading_numbers(dtype: np.dtype[Any], count: int) -> Callable[..., Any]:
     """A function `(out, words)` that writes a record's first `count` numbers as float64."""
 
     def build(context: BaseContext, builder: ir.IRBuilder, _: object, values: Any) -> ir.Value:
-        out, words = values
-        written = 0
+        out, memory, written = values[0], builder.bitcast(values[1], OPAQUE_POINTER), 0
         for field, offset, *_ in (dtype.fields or {}).values():
             kind, size = numba.from_dtype(field.base), field.itemsize // field.base.itemsize
             size = min(size, count - written)
-            first = cgutils.pointer_add(
-                builder, words, offset, context.get_data_type(kind).as_pointer()
-            )
+            model, step = context.data_model_manager[kind], INT64(field.base.itemsize)
             with cgutils.for_range(builder, INT64(size)) as loop:
-                number = context.unpack_value(builder, kind, builder.gep(first, [loop.index]))
+                at = builder.add(builder.mul(loop.index, step), INT64(offset))
+                source = builder.gep(memory, [at], source_etype=BYTE)
+                number = model.from_data(builder, builder.load(source, typ=model.get_data_type()))
                 place = builder.gep(out, [builder.add(loop.index, INT64(written))])
                 builder.store(context.cast(builder, number, kind, types.float64), place)
             written += size

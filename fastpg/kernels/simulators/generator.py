@@ -168,30 +168,29 @@ def _picked(options: Kind, indices: Kind) -> Callable[..., object]:
 
 
 @by_types
-def _indices(
-    stream: Kind, count: Kind, size: Kind, replace: Kind, p: Kind
-) -> Callable[..., object]:
+def _indices(stream: Kind, count: Kind, size: Kind, replace: Kind, p: Kind) -> Callable[..., Any]:
+    def one(stream: Stream, count: int, size: None, replace: bool, p: Array | None) -> object:
+        return _index(stream, count, p)
+
     def several(stream: Stream, count: int, size: int, replace: bool, p: Array | None) -> Array:
-        if not replace and size > _possible(count, p):
-            raise ValueError("choice cannot take more than there are without replacement")
-        out, is_taken = np.empty(size, np.int64), np.zeros(0 if replace else count, np.bool_)
-        for place in range(size):
+        out = np.empty(size, np.int64)
+        for place in range(size if replace else min(size, 1)):
             out[place] = _index(stream, count, p)
-            while not replace and is_taken[out[place]]:
-                out[place] = _index(stream, count, p)
-            is_taken[out[place] : out[place] + 1] = True
+        if not replace:
+            left = _chances(count, p)
+            if size > np.count_nonzero(left):
+                raise ValueError("choice cannot take more than there are without replacement")
+            for place in range(1, size):
+                left[out[place - 1]] = 0
+                out[place] = _index(stream, count, left / left.sum())
         return out
 
-    return (
-        (lambda stream, count, size, replace, p: _index(stream, count, p))
-        if is_none(size)
-        else several
-    )
+    return one if is_none(size) else several
 
 
 @by_types
-def _possible(count: Kind, p: Kind) -> Callable[..., object]:
-    return (lambda count, p: count) if is_none(p) else lambda count, p: (np.asarray(p) > 0).sum()
+def _chances(count: Kind, p: Kind) -> Callable[..., Array]:
+    return (lambda count, p: np.ones(count)) if is_none(p) else lambda count, p: np.asarray(p) * 1.0
 
 
 def _one_or_many(sampler: Callable[..., object], dtype: type = np.float64) -> Callable[..., Draws]:
