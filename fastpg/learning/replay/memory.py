@@ -21,7 +21,7 @@ MOST_SAMPLED = 12_000  # steps, which bounds an update's cost however many are k
 _RUN = 64  # consecutive steps that are sampled together
 _FOLD_RUN = 4  # and that are held out together, since neighbours are much alike
 _MOST_TYPICAL = 4096
-_FAR, _VERY_FAR = 20.0, 1e3  # times the range of the best episode and the starts
+_FAR, _VERY_FAR = 1.0, 1e3  # times the range of the best episode and the starts
 _OPENING, _LONG = 30, 200  # the first steps of an episode that is longer than that weigh more
 _LEAST_AGE = 3.0  # in episodes
 
