@@ -3,7 +3,7 @@
 import time
 
 import numpy as np
-from mpe2 import simple_spread_v3
+from mpe2 import simple_spread_v4
 
 import fastpg
 
@@ -12,7 +12,7 @@ COPIES = 8
 
 def score(act, episodes=150):
     """The mean return of an agent, always from the same starts."""
-    envs, total = [simple_spread_v3.parallel_env() for _ in range(episodes)], 0.0
+    envs, total = [simple_spread_v4.parallel_env() for _ in range(episodes)], 0.0
     seen = [env.reset(seed=number)[0] for number, env in enumerate(envs)]
     while envs[0].agents:
         actions = act(np.array([list(each.values()) for each in seen]).reshape(3 * episodes, -1))
@@ -22,16 +22,19 @@ def score(act, episodes=150):
     return total / episodes
 
 
-def spread_by_stable_baselines3(seed, steps):
-    """With the settings of PettingZoo's tutorial. Returns the greedy score and the seconds."""
+def spread_by_stable_baselines3(seed, steps, n_steps):
+    """Otherwise as in PettingZoo's tutorial. Returns the greedy score and the seconds."""
     import supersuit
     from stable_baselines3 import PPO
     from stable_baselines3.common.utils import set_random_seed
 
-    env = supersuit.pettingzoo_env_to_vec_env_v1(simple_spread_v3.parallel_env())
+    env = supersuit.pettingzoo_env_to_vec_env_v1(simple_spread_v4.parallel_env())
     env = supersuit.concat_vec_envs_v1(env, COPIES, num_cpus=2, base_class="stable_baselines3")
     set_random_seed(seed)
-    model, began = PPO("MlpPolicy", env, learning_rate=1e-3, batch_size=256), time.perf_counter()
+    model, began = (
+        PPO("MlpPolicy", env, learning_rate=1e-3, batch_size=256, n_steps=n_steps),
+        time.perf_counter(),
+    )
     model.learn(steps)
     seconds = time.perf_counter() - began
     env.close()
@@ -40,8 +43,8 @@ def spread_by_stable_baselines3(seed, steps):
 
 def spread_by_fastpg(seed, target, steps):
     """With the defaults. Returns the greedy score, the seconds of learning and the steps."""
-    fastpg.PPO(simple_spread_v3.parallel_env, n_steps=4).learn(steps=1)  # so that it has compiled
-    agent, reached = fastpg.PPO(simple_spread_v3.parallel_env, seed=seed), -np.inf
+    fastpg.PPO(simple_spread_v4.parallel_env, n_steps=4).learn(steps=1)  # so that it has compiled
+    agent, reached = fastpg.PPO(simple_spread_v4.parallel_env, seed=seed), -np.inf
     while reached < target and agent.steps < steps:
         agent.learn(steps=40_000)
         reached = score(lambda seen: agent.policy.act(seen, deterministic=True))

@@ -10,24 +10,31 @@ from embedded_tasks import ArrayHost, battery, c_mu_rule, queues, year
 from gymnasium.spaces import Box, Discrete
 from processes import side_by_side
 from shared_policies import spread_by_fastpg, spread_by_stable_baselines3
+from unseen_plants import levitator
 
 import fastpg
 
-SEEDS = range(100, 110)
+SEEDS = range(200, 210)
 
 
 def greedy_return(agent, env):
     return agent.evaluate(env=env, episodes=200, deterministic=True, seed=0).mean()
 
 
-def hosted_return(env_id, in_flight, steps, seed):
+@functools.cache
+def compiled(task):
+    return fastpg.make(task) if isinstance(task, str) else task()
+
+
+def hosted_return(task, in_flight, steps, seed):
     """With none in flight, fastpg runs its own loop."""
+    env = compiled(task)
     if not in_flight:
-        (agent := fastpg.PPO(env_id, seed=seed)).learn(steps=steps)
+        (agent := fastpg.PPO(env, seed=seed)).learn(steps=steps)
     else:
-        host = ArrayHost(fastpg.make(env_id), in_flight, seed)
+        host = ArrayHost(env, in_flight, seed)
         host.drive(agent := fastpg.PPO(host.spaces, seed=seed), steps)
-    return greedy_return(agent, env_id)
+    return greedy_return(agent, env)
 
 
 @pytest.mark.parametrize(
@@ -45,10 +52,12 @@ def test_a_host_learns_as_well(report, env_id, steps, counts):
     assert min(map(median, counts)) >= own - 0.05 * abs(own)
 
 
-def test_a_host_on_a_task_that_nothing_was_tuned_to(report):
+@pytest.mark.parametrize("task", [levitator, "MountainCarContinuous-v0"])
+def test_a_host_on_other_tasks(report, task):
+    """Nothing was tuned to the first, and the second has a sparse reward."""
     scores = {}
-    for in_flight, steps in [(0, 10**6), (256, 10**6), (4096, 10**6), (4096, 5 * 10**6)]:
-        jobs = [("MountainCarContinuous-v0", in_flight, steps, seed) for seed in SEEDS[:4]]
+    for in_flight, steps in [(0, 10**6), (256, 10**6), (4096, 10**6)]:
+        jobs = [(task, in_flight, steps, seed) for seed in SEEDS[:4]]
         scores[in_flight] = np.sort(side_by_side(hosted_return, jobs)).round()
         report(f"{in_flight or 'own loop'}, {steps:,} steps: {scores[in_flight]}")
     assert np.median(scores[256]) >= 0.95 * np.median(scores[0])
@@ -87,7 +96,7 @@ def flat_cart():
     return fastpg.NumbaEnv(reset, step, params=[10, 9.8], state_size=5, **spaces, max_steps=500)
 
 
-def named_cart():
+def named_cart(counter):
     def reset(state, params, rng):
         state.x, state.speed = rng.uniform(-0.05, 0.05), rng.uniform(-0.05, 0.05)
         state.angle, state.spin = rng.uniform(-0.05, 0.05), rng.uniform(-0.05, 0.05)
@@ -104,14 +113,15 @@ def named_cart():
         return 1.0, (abs(state.x) > 2.4) | (abs(state.angle) > 0.21)
 
     spaces = {"observation_space": Box(-9, 9, (4,)), "action_space": Discrete(2)}
-    state = [*((name, "f8") for name in ("x", "speed", "angle", "spin")), ("age", "i8")]
+    state = [*((name, "f8") for name in ("x", "speed", "angle", "spin")), ("age", counter)]
     params = {"force": 10.0, "gravity": 9.8}
     return fastpg.NumbaEnv(reset, step, params=params, state=state, **spaces, max_steps=500)
 
 
 @pytest.mark.parametrize("num_envs", [16, 1024])
-def test_cost_of_names(report, num_envs):
-    flat, named = flat_cart(), named_cart()
+@pytest.mark.parametrize("counter", ["f8", "i8"])
+def test_cost_of_names(report, num_envs, counter):
+    flat, named = flat_cart(), named_cart(counter)
     policy, seconds = fastpg.CategoricalPolicy(flat), np.zeros((40, 3))
     runs = [(flat, ()), (named, ()), (named, ["age"])]
     for row in seconds:
@@ -122,9 +132,6 @@ def test_cost_of_names(report, num_envs):
     _, plain, measured = np.median(seconds / seconds[:, :1], axis=0)
     report(f"{plain:.2f} times flat state (target 1.1), and {measured:.2f} with a metric")
     assert plain <= 1.1
-
-
-compiled = functools.cache(lambda make: make())
 
 
 def battery_on_another_year(seed, limits):
@@ -153,16 +160,17 @@ def cost_over_c_mu(seed):
 
 
 def test_the_queue_nears_the_c_mu_rule(report):
-    ratios = np.sort(side_by_side(cost_over_c_mu, [(seed,) for seed in SEEDS]))
+    ratios = np.sort(side_by_side(cost_over_c_mu, [(seed,) for seed in range(300, 310)]))
     report(f"{ratios.round(3)} times the rule's average cost (target 1.02 in 9)")
     assert ratios[8] <= 1.02
 
 
 def test_a_shared_policy_against_supersuit(report):
-    """Each runs alone, with both cores. Ours stops once it scores what the peer ended with."""
+    """Each has both cores. Ours stops once it scores what the better peer ended with."""
     ratios = []
     for seed in SEEDS[:2]:
-        target, theirs = spread_by_stable_baselines3(seed, steps=200_000)
+        runs = [spread_by_stable_baselines3(seed, 200_000, n_steps) for n_steps in (128, 2048)]
+        target, theirs = max(runs)
         score, ours, steps = spread_by_fastpg(seed, target, steps=400_000)
         report(
             f"SB3 {target:.1f} in {theirs:.0f} s; ours {score:.1f} in {ours:.0f} s, {steps:,} steps"

@@ -199,3 +199,11 @@ def test_a_signal_ends_a_stuck_simulator(start_python, tmp_path, hang, signals, 
     assert process.wait(timeout=60) == status
     if saved:
         assert fastpg.load(tmp_path / "a", env=Counter()).episodes == 20
+
+
+def test_metrics_and_limits(run):
+    options = "--metrics prob,other --limits prob=3.5 --n-steps 8 --steps 1 --save agent"
+    assert run(f"train Taxi {options}")[0] == 0
+    agent = fastpg.load("agent")
+    assert (agent.metrics, agent.limits) == (("prob", "other"), {"prob": 3.5})
+    assert agent.history.prob_per_step.tolist() == [1]

@@ -27,6 +27,7 @@ from fastpg.training.options import Configurable, Option, Real, function, one_of
 CriticMaker: TypeAlias = Callable[[Policy], Critic]
 
 _FOR_AVERAGE_REWARD = 8
+_SEARCHERS = 16  # episodes in flight that count in full
 
 
 class ActorCritic(Agent):
@@ -187,13 +188,18 @@ class DeepActorCritic(ActorCritic):
         self.reward_search = RewardSearch(self.policy.action_format)
 
     def quota(self) -> Quota:
-        hold = self.noise_hold or self.reward_search.noise_hold(self.steps)
+        hold = self.noise_hold or self.reward_search.noise_hold(self._search_steps)
         return super().quota()._replace(noise_hold=min(math.ceil(hold), 2**31))
 
     def observe(self, batch: Batch) -> None:
         is_new = not self.history and self.policy.is_untrained
-        self.reward_search.watch(batch, self.steps, may_begin=is_new)
+        self.reward_search.watch(batch, self._search_steps, may_begin=is_new)
         super().observe(batch)
+
+    @property
+    def _search_steps(self) -> int:
+        """A search takes time in each episode, so having many does not use it up sooner."""
+        return self.steps * _SEARCHERS // max(len(self.host), _SEARCHERS)
 
     def advantages(self, batch: Batch) -> Advantages:
         advantages, targets = super().advantages(batch)

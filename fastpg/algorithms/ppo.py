@@ -84,10 +84,12 @@ class PPO(DeepActorCritic, name="ppo"):
     def update(self, batch: Batch) -> Report:
         advantages, targets = self.advantages(batch)
         epochs = Minibatches(self.n_epochs, self.batch_size, self.learning_rate, self.max_grad_norm)
+        # On the average reward's noisy advantages, a quick actor learns quirks of rare states.
+        slowdown = self.batch_growth if self.kl_per_update else 1
         move = self.actor.train(
             batch,
             advantages,
-            epochs,
+            epochs._replace(learning_rate=self.learning_rate / slowdown),
             [getattr(self, name) for name in self.actor.loss.setting_names],
             entropy_weight=self.ent_coef,
             kl_aim=self.kl_per_update,

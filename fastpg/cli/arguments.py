@@ -38,6 +38,12 @@ def _option(text: str) -> tuple[str, object]:
         return name, commands.NO_VALUE
     if name.lower().endswith("hidden"):  # 64,64 or 64x64, or nothing for a linear model
         return name, tuple(map(literal, re.findall(r"[^\s,x()\[\]]+", value)))
+    if name.lower() == "metrics":  # cost,overloads
+        return name, re.findall(r"[^\s,]+", value)
+    if name.lower() == "limits":  # cost=3,overloads=2
+        return name, {
+            k: literal(v) for k, _, v in (part.partition("=") for part in value.split(","))
+        }
     return name, literal(value)
 
 

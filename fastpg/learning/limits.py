@@ -39,7 +39,9 @@ class Multiplier:
 
     @property
     def value(self) -> float:
-        return self.unit * _TYPICAL * max(math.expm1(self.integral + _PROPORTIONAL * self.excess), 0)
+        return (
+            self.unit * _TYPICAL * max(math.expm1(self.integral + _PROPORTIONAL * self.excess), 0)
+        )
 
     @property
     def is_over(self) -> bool:

@@ -11,6 +11,7 @@ from fastpg.training.algorithm import Algorithm
 # look ahead, and the policy would outrun the states that it leads to. So batches grow, and some
 # batches' worth of steps wait, of which the oldest stretches go first. A longer backlog is staler.
 _FEWEST_STEPS_EACH, _WANTED_STRETCH, _LONGEST_BACKLOG = 4, 32, 3
+_STEPS_EACH_IN_A_SEARCH = 64  # or the noise would narrow before any episode reached a reward
 _ROOM_TO_END = 10  # times the longest episode so far
 _UPDATES_PER_EPISODE = 4  # whole episodes that spanned many more would weigh next to nothing
 
@@ -27,7 +28,8 @@ def ready_batches(agent: Algorithm) -> Iterator[tuple[Batch, Counted]]:
     while True:
         quota = agent.quota()
         if quota.steps:
-            size = max(quota.steps * agent.collector.width, _FEWEST_STEPS_EACH * in_flight)
+            each = _STEPS_EACH_IN_A_SEARCH if quota.noise_hold > 1 else _FEWEST_STEPS_EACH
+            size = max(quota.steps * agent.collector.width, each * in_flight)
             backlog = min(in_flight * _WANTED_STRETCH // 2, _LONGEST_BACKLOG * size)
             if len(flights) < max(size, backlog):
                 return
