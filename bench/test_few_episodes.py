@@ -167,3 +167,19 @@ def test_unseen_plant(report, name):
     report(f"{with_model} at 5, 10 and 25 episodes; {without} without the model")
     report(f"{untrained} untrained; {best} by PPO after a million steps")
     assert with_model[-1] >= without[-1]
+
+
+def return_under_a_delay(seed, variant):
+    options, targets = VARIANTS[variant]
+    options = {"hidden": (64, 64)} | options
+    with mock.patch.object(critics, "retrace", targets):
+        return returns_on_plant("tanker", seed, (10,), "ImportanceSamplingPG", options)
+
+
+def test_ablation_under_a_delay(report):
+    medians = {
+        variant: np.median(side_by_side(return_under_a_delay, [(s, variant) for s in SEEDS[:5]]))
+        for variant in ("whole", "no weights", "one-step targets")
+    }
+    report(", ".join(f"{variant}: {median:.1f}" for variant, median in medians.items()))
+    assert max(medians, key=medians.get) == "whole"

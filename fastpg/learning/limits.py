@@ -27,7 +27,7 @@ def checked_limits(name: str, limits: object) -> dict[str, float]:
 
 @dataclasses.dataclass(frozen=True)
 class Multiplier:
-    """A Lagrange multiplier under proportional and integral control (Stooke et al., 2020).
+    """A Lagrange multiplier under proportional and integral control.
 
     It moves by ratios, and its `unit` comes from the first batch in which the metric varies, so the
     units of neither the reward nor the metric matter.

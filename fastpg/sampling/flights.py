@@ -90,21 +90,19 @@ class Flights:
         now, ended = self._lanes.take(lanes), outcome.terminated | outcome.truncated
         metrics = {METRIC + name: values for name, values in outcome.metrics.items()}
         is_cut = ~ended & ((now["time"] + 1) % longest == 0) if longest else ended & False
-        steps = (
-            self._asked.take(lanes)
-            | metrics
-            | {
-                "rewards": outcome.rewards,
-                "return": now["return"] + outcome.rewards,
-                "reached": outcome.reached,
-                "terminated": outcome.terminated,
-                "truncated": outcome.truncated | is_cut,
-                "is_cut": is_cut,
-                "episode": now["episode"],
-                "time": now["time"],
-                "clock": np.arange(self._clock, self._clock + len(lanes)),
-            }
-        )
+        steps = {
+            **self._asked.take(lanes),
+            **metrics,
+            "rewards": outcome.rewards,
+            "return": now["return"] + outcome.rewards,
+            "reached": outcome.reached,
+            "terminated": outcome.terminated,
+            "truncated": outcome.truncated | is_cut,
+            "is_cut": is_cut,
+            "episode": now["episode"],
+            "time": now["time"],
+            "clock": np.arange(self._clock, self._clock + len(lanes)),
+        }
         self._steps.append(steps)
         self._clock += len(lanes)
 

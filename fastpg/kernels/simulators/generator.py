@@ -112,7 +112,7 @@ def _beta(stream: Stream, a: float, b: float) -> float:
 
 @jit
 def _binomial(stream: Stream, n: int, p: float) -> int:
-    """Many trials are halved by drawing their median uniform (Devroye, 1986, section X.4)."""
+    """A success is a uniform below `p`. Many trials are halved by drawing their median."""
     if n < 0 or not 0 <= p <= 1:
         raise ValueError("binomial needs n >= 0 and 0 <= p <= 1")
     successes = 0

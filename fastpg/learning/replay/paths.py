@@ -49,8 +49,8 @@ def rounds_of_paths(
 class Imagination:
     """Runs the actor in a fitted model, from states that were really visited.
 
-    Each path adds the errors that the model made on the real steps from its start (Fröhlich et
-    al., 2022). Acting as before therefore replays what happened, noise included, and the model only
+    Each path adds the errors that the model made on the real steps from its start.
+    Acting as before therefore replays what happened, noise included, and the model only
     supplies the difference that other actions make. A path stops short of any step that the model
     doubts, and the critics, which have learnt from real steps there, value the rest.
     """
