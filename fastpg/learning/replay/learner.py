@@ -30,7 +30,7 @@ _CRITIC_ONLY_ROUNDS = 5
 _SLOWING_SHARE, _AVERAGED_SHARE = 0.5, 0.3  # of the rounds, at the end
 # Early values cannot be trusted far ahead, so the discount rises to the user's.
 _FIRST_HORIZON, _HORIZON_PER_EPISODE = 25, 2
-_FIRST_SHARE_OF_LIMIT, _EPISODES_PER_LIMIT = 0.2, 150
+_FIRST_SHARE_OF_LIMIT, _EPISODES_PER_LIMIT, _LEAST_HORIZON = 0.2, 150, 15
 _NARROWEST, _NARROWING = 0.3, 0.9  # of the first noise; and what each episode leaves of the rest
 _HASTY_EPISODES = 3  # after these, the learning rates fall as one over the root of the episodes
 _SEARCH_HOLD, _SEARCH_EPISODES = 10, 10
@@ -132,7 +132,7 @@ class ReplayLearner(Stateful):
         if not batch.truncated[batch.ended.rows[longest]]:
             return horizon
         share = _FIRST_SHARE_OF_LIMIT + seen / _EPISODES_PER_LIMIT
-        return float(np.clip(share * batch.episode_lengths[longest], _FIRST_HORIZON, horizon))
+        return float(np.clip(share * batch.episode_lengths[longest], _LEAST_HORIZON, horizon))
 
     def _work(self, batch: Batch) -> float:
         """How much the newest episodes call for. To new networks, all episodes are new."""
