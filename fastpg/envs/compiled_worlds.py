@@ -10,7 +10,7 @@ from fastpg.envs.simulator import Simulator, SimulatorError
 from fastpg.envs.worlds import Results, Worlds
 from fastpg.records import Block
 from fastpg.runtime.arrays import Array
-from fastpg.runtime.state import State, conforming
+from fastpg.runtime.state import State
 
 
 class CompiledWorlds(Worlds):
@@ -54,9 +54,7 @@ class CompiledWorlds(Worlds):
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        instances = self._instances
-        saved = conforming("the states", state["states"], instances.saved_like(instances.states))
-        instances.resume(saved, instances.states)
+        self._instances.resume(state["states"], self._instances.states)
         self._streams[:], self._times[:] = state["streams"], state["times"]
 
     def close(self) -> None:

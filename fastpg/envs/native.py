@@ -13,9 +13,10 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 from fastpg.data.metrics import Fields, consecutive
 from fastpg.envs._native import NativeSimulator, simulator_address
 from fastpg.envs.compiled import CompiledEnv
-from fastpg.envs.simulator import Instances, SimulatorError
+from fastpg.envs.simulator import SAVED_STATES, Instances, SimulatorError
 from fastpg.runtime.arrays import Array, ArrayLike, as_array, finite_array
 from fastpg.runtime.checks import choice
+from fastpg.runtime.state import conforming
 
 
 class NativeEnv(CompiledEnv):
@@ -139,21 +140,21 @@ class _NativeInstances(Instances):
                 )
             created.append(state.copy())
 
-    def saved_like(self, states: Array) -> Array:
-        shape = (len(states), self._native.saved_size)
-        return np.zeros(shape, np.uint8) if self._native.has_objects else states
-
     def saved(self, states: Array) -> Array:
         if not self._native.has_objects:
             return super().saved(states)
-        saved = self.saved_like(states)
+        saved = self._room_to_save(states)
         self._for_each(self._native.save, "saved", states, saved)
         return saved
 
     def resume(self, saved: Array, states: Array) -> None:
         if not self._native.has_objects:
             return super().resume(saved, states)
+        saved = conforming(SAVED_STATES, saved, self._room_to_save(states))
         self._for_each(self._native.restore, "restored", states, saved)
+
+    def _room_to_save(self, states: Array) -> Array:
+        return np.zeros((len(states), self._native.saved_size), np.uint8)
 
     def _for_each(
         self, call: Callable[[Array, Array], int], done: str, states: Array, saved: Array

@@ -15,6 +15,9 @@ from fastpg.data.observations import ObservationFormat
 from fastpg.envs.worlds import Worlds
 from fastpg.records import Functions
 from fastpg.runtime.arrays import Array
+from fastpg.runtime.state import conforming
+
+SAVED_STATES = "the environments' states"
 
 
 class Overflow(ValueError):
@@ -54,12 +57,8 @@ class Instances:
         """Rows from which `resume` brings back these instances, if the simulator is resumable."""
         return states.copy()
 
-    def saved_like(self, states: Array) -> Array:
-        """An array with the shape and dtype that `saved` gives."""
-        return states
-
     def resume(self, saved: Array, states: Array) -> None:
-        states[...] = saved
+        states[...] = conforming(SAVED_STATES, saved, states)
 
     def reseed(self) -> None:
         """Have instances that are seeded only once take a seed at their next reset."""

@@ -78,11 +78,12 @@ class Evaluation:
         score, metrics = self._score(agent, agent.policy)
         columns = {f"evaluation_{column_for(name)}": value for name, value in metrics.items()}
         agent.history.amend({"evaluation": score} | columns)
-        if (-_excess(agent, metrics), score) > (-self._best_excess, self.best_return):
+        excess = _excess(agent, metrics)
+        if (-excess, score) > (-self._best_excess, self.best_return):
             if self._path is not None:
                 agent.save(self._path)
             self.best_return, self.best_policy = score, agent.policy.copy()
-            self._best_excess = _excess(agent, metrics)
+            self._best_excess = excess
 
     def _begin(self, agent: Agent) -> None:
         self.best_return, self._best_excess, self.best_policy = -math.inf, math.inf, None

@@ -1,13 +1,13 @@
 """Collecting experience, batch after batch."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from fastpg.data.batch import Batch
+from fastpg.data.batch import Batch, join_episodes
 from fastpg.data.metrics import TapedMetrics, metric_names
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.registry import as_simulator
@@ -216,10 +216,7 @@ class Collector:
         fleet = new_fleet(self.simulator, instances, count, memory_size)
         for name, array in _arrays_of(fleet).items():
             array[...] = conforming(f"the environments' {name}", state["fleet"][name], array)
-        like = instances.saved_like(fleet.states)
-        instances.resume(
-            conforming("the environments' states", state["fleet"]["states"], like), fleet.states
-        )
+        instances.resume(state["fleet"]["states"], fleet.states)
         # Kernels trust these, so they are checked like any other input.
         seen = self.simulator.observation_format
         seen.rows(seen.present(fleet.current.observations, (count,)))
@@ -415,6 +412,19 @@ def hand_over(finished: Batch, error: BaseException, salvage: Salvage | None) ->
     vars(error)["finished"] = finished
     if salvage:
         salvage(finished)
+
+
+def gathered(parts: Iterable[Batch], salvage: Salvage | None) -> Batch:
+    """Whole episodes that come in parts, as one batch. If one fails, the rest are handed over."""
+    batches: list[Batch] = []
+    try:
+        batches.extend(parts)
+    except BaseException as error:
+        batches += [error.finished] if hasattr(error, "finished") else []
+        if batches:
+            hand_over(join_episodes(batches), error, salvage)
+        raise
+    return join_episodes(batches)
 
 
 def _numbers_used(open_episodes: Array) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastpg.data.batch import Batch, join_episodes
+from fastpg.data.batch import Batch
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.simulator import Overflow
 from fastpg.envs.worlds import Worlds
@@ -15,7 +15,7 @@ from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import require_memory
 from fastpg.runtime.state import State
 from fastpg.sampling import tapes
-from fastpg.sampling.collector import Collector, Salvage, hand_over
+from fastpg.sampling.collector import Collector, Salvage, gathered
 from fastpg.sampling.flights import Flights, Outcome
 from fastpg.sampling.running import EPISODE_CAP, endless_episode
 
@@ -54,14 +54,7 @@ class CrowdCollector(Collector):
         salvage: Salvage | None = None,
         deterministic: bool = False,
     ) -> Batch:
-        batches: list[Batch] = []
-        try:
-            batches.extend(self._waves(policy, episodes, deterministic))
-        except BaseException as error:
-            if batches:
-                hand_over(join_episodes(batches), error, salvage)
-            raise
-        return join_episodes(batches)
+        return gathered(self._waves(policy, episodes, deterministic), salvage)
 
     def returns(self, policy: Policy, episodes: int, deterministic: bool = False) -> Array:
         waves = self._waves(policy, episodes, deterministic)

@@ -15,13 +15,13 @@ from typing import Generic, TypeAlias, TypeVar
 import cloudpickle
 import numpy as np
 
-from fastpg.data.batch import Batch, join_environments, join_episodes
+from fastpg.data.batch import Batch, join_environments
 from fastpg.envs.kinds import EnvLike
 from fastpg.envs.simulator import Overflow
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import State
-from fastpg.sampling.collector import Collector, Salvage, Trial, hand_over, run_trial
+from fastpg.sampling.collector import Collector, Salvage, Trial, gathered, run_trial
 
 Result = TypeVar("Result")
 _Method: TypeAlias = Callable[[Collector, Policy, int], Result]
@@ -57,16 +57,8 @@ class RemoteCollector(Collector):
         deterministic: bool = False,
     ) -> Batch:
         collect = functools.partial(Collector.collect_episodes, deterministic=deterministic)
-        tasks, batches = self._episode_tasks(collect, episodes), []
-        try:
-            for batch, _ in self._results(policy, tasks):
-                batches.append(batch)
-        except BaseException as error:
-            batches += [error.finished] if hasattr(error, "finished") else []
-            if batches:
-                hand_over(join_episodes(batches), error, salvage)
-            raise
-        return join_episodes(batches)
+        results = self._results(policy, self._episode_tasks(collect, episodes))
+        return gathered((batch for batch, _ in results), salvage)
 
     def collect_trials(
         self, policy: Policy, trials: Sequence[Trial], episodes: int = 1

@@ -7,6 +7,7 @@ from fastpg.learning.critics.temporal_difference import td_errors, terms_of
 from fastpg.learning.gradients import weighted_scores
 from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
 from fastpg.learning.reuse.episodes import EpisodeStore
+from fastpg.learning.staleness import traces
 from fastpg.learning.trust_region import Fisher, scale_to_kl
 from fastpg.runtime.arrays import Array
 
@@ -46,9 +47,9 @@ class Surrogate:
             batch, terms, self.shares, gamma, self._scores, nuisance
         )
         # Later errors count as far as their actions are still likely, as in Retrace.
-        traces = np.roll(np.exp(np.minimum(log_probs - batch.sampled_log_probs, 0)), -1)
+        following = np.roll(traces(log_probs - batch.sampled_log_probs), -1)
         ended = batch.terminated | batch.truncated
-        discounts = np.where(ended, 0, gamma * traces)
+        discounts = np.where(ended, 0, gamma * following)
         if lam is None:
             errors = errors + self._delayed_effects(errors - explained, discounts)
         elif lam:
