@@ -5,7 +5,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 
 SOURCES = {
-    "fastpg.cli._alarm": "ext/alarm.pyx",
+    "fastpg.runtime._alarm": "ext/alarm.pyx",
     "fastpg.runtime._arrays": "ext/arrays.pyx",
     "fastpg.runtime._launch": "ext/launch.pyx",
     "fastpg.envs._native": "ext/native.pyx",

@@ -1,9 +1,9 @@
 # cython: language_level=3
-"""Hears a signal without the GIL, which a stuck simulator may never give back."""
+"""Keeps watch without the GIL, which a stuck simulator may never give back."""
 
 from libc.errno cimport EINTR, errno
 from libc.signal cimport SIG_DFL, SIGALRM, SIGINT, SIGTERM, signal
-from posix.unistd cimport alarm, read
+from posix.unistd cimport _exit, alarm, getppid, read, usleep
 
 
 def wait_for_stop_signal(int wakeup_fd, unsigned seconds_to_live):
@@ -20,3 +20,11 @@ def wait_for_stop_signal(int wakeup_fd, unsigned seconds_to_live):
             signal(SIGALRM, SIG_DFL)
             alarm(seconds_to_live)
     return number
+
+
+def exit_after_parent(int parent):
+    """End this process soon after its parent ends, however that comes about."""
+    with nogil:
+        while getppid() == parent:
+            usleep(200_000)
+        _exit(1)

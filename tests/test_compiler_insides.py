@@ -67,7 +67,8 @@ def test_the_list_is_complete_and_current():
 def test_no_deprecated_interface_is_named():
     nodes = [node for tree in SOURCES.values() for node in ast.walk(tree)]
     attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-    assert not attributes & {"as_pointer", "pointee", "get_pointee_abi_size", "initialize"}
+    assert not attributes & {"as_pointer", "pointee", "get_pointee_abi_size"}
+    assert "llvm.initialize" not in {ast.unparse(n) for n in nodes if isinstance(n, ast.Attribute)}
 
 
 def test_our_pointers_are_opaque():
@@ -158,7 +159,11 @@ def test_a_cfunc_becomes_an_object_file():
     arrays = np.array([7]), np.array([2])
     module = kernel_module(lambda first, second: first[0] - second[0], arrays)
     assert run(module, *arrays) == 5
-    assert not [function.name for function in module.functions if function.is_declaration]
+    assert not [
+        function.name
+        for function in module.functions
+        if function.is_declaration and not function.name.startswith("llvm.")
+    ]
 
 
 def test_library_calls_are_vectorised():
@@ -190,12 +195,14 @@ def strictly(function):
         out[0] = copy(read_only(numba.carray(numbers, 2)))
 
     out = np.zeros(1)
-    address = code.compile(lambda x, y: attempt(call, (x, y)), (out, out), [function])
+    address = machine.load(
+        *code.compile(lambda x, y: attempt(call, (x, y)), (out, out), [function])[:2]
+    )
 
     def compiled(*numbers):
         if fault := call_with_arrays(address, np.array(numbers, float), out):
-            error, place = faults.read(fault)
-            error.add_note(place.source)
+            error, status = faults.read(fault)
+            error.add_note(code.places[status].source)
             raise error
         return out[0]
 
@@ -295,7 +302,7 @@ def test_words_are_read_by_name():
         return 0
 
     arrays = np.zeros(2), params.words, np.zeros(4)
-    call_with_arrays(code.compile(run, arrays, [fill]), *arrays)
+    call_with_arrays(machine.load(*code.compile(run, arrays, [fill])[:2]), *arrays)
     assert arrays[2].tolist() == [1, 8, 8, 0]
 
 

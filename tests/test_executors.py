@@ -1,7 +1,8 @@
+import contextlib
 import functools
 import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import gymnasium
 import numpy as np
@@ -80,8 +81,40 @@ def test_what_cannot_be_sent(executor):
     policy = random_policy(Counter())
     with pytest.raises(ValueError, match="function that makes one"):
         fastpg.rollout(Counter(), policy, episodes=1, executor=executor)
-    with pytest.raises(ValueError, match="budget in episodes"):
-        fastpg.rollout(Counter, policy, steps=1, executor=executor)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match="budget in episodes"):
+        fastpg.rollout(Counter, policy, steps=1, executor=pool)
+
+
+@pytest.mark.parametrize("executor", ["dask"], indirect=True)
+def test_dask_workers_keep_their_environments(executor):
+    def create():
+        return gymnasium.make("Pendulum-v1")
+
+    here, there = (fastpg.PPO(create, seed=0, n_steps=70, executor=e) for e in (None, executor))
+    here.learn(steps=2000), there.learn(steps=2000)
+    np.testing.assert_array_equal(here.policy.params, there.policy.params)
+    assert here.collector.state() == there.collector.state()
+
+
+@pytest.mark.parametrize("executor", ["dask"], indirect=True)
+def test_a_lost_dask_worker_costs_only_its_open_episodes(executor, tmp_path):
+    def reward(step):
+        if step == 7:
+            with contextlib.suppress(FileNotFoundError):
+                (tmp_path / "armed").unlink()
+                os.kill(os.getpid(), 9)
+        return 1.0
+
+    policy = random_policy(Counter())
+    executor._client.wait_for_workers(2)
+    with fastpg.Collector(lambda: Counter(50, reward), num_envs=4, executor=executor) as collector:
+        collector.collect(policy, steps=5)
+        (tmp_path / "armed").touch()
+        with pytest.warns(UserWarning, match="lost.*open episodes"):
+            second = collector.collect(policy, steps=5)
+        assert sorted(second.times[0]) == [0, 0, 5, 5]
+        np.testing.assert_array_equal(second.observations[..., 0], second.times)
+        np.testing.assert_array_equal(collector.collect(policy, steps=5).times, second.times + 5)
 
 
 @pytest.mark.parametrize("executor", ["dask"], indirect=True)  # a process pool would give up

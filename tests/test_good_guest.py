@@ -82,7 +82,7 @@ def test_the_hosts_settings_are_left_alone(run_python):
 def test_racing_first_calls_and_a_damaged_cache(start_python, run_python, tmp_path):
     racers = [start_python(SMALL, NUMBA_CACHE_DIR=tmp_path / "cache") for _ in range(6)]
     assert {racer.communicate()[0] for racer in racers} == {"[2. 2.]\n"}
-    (cached,) = tmp_path.glob("cache/fastpg/*/*")
+    (cached,) = tmp_path.glob("cache/fastpg/*/*-*")
     good = cached.read_bytes()
     for damaged in (b"", good[:-9], good[:200] + bytes(200) + good[400:]):
         cached.write_bytes(damaged)

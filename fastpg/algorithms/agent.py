@@ -258,6 +258,9 @@ class Agent(Algorithm):
             arrays, by "returns" and their names.
         """
         simulator = self.simulator if env is None or env is self.env else as_simulator(env)
+        is_for_pool = not simulator.why_not_in_workers and (
+            self.executor or not simulator.thread_safe
+        )
         return evaluate(
             simulator,
             policy or self.policy,
@@ -265,7 +268,7 @@ class Agent(Algorithm):
             steps=steps,
             seed=seed,
             deterministic=deterministic,
-            executor=None if simulator.fixed_count else self.executor,
+            executor=self.collector.pool if is_for_pool else None,
             metrics=metrics,
         )
 
@@ -274,7 +277,7 @@ class Agent(Algorithm):
         write_checkpoint(self, path)
 
     def close(self) -> None:
-        """Release the environments that the agent made. Learning again makes new ones."""
+        """Release its environments and its workers. Learning again makes new ones."""
         self.collector.close()
 
     def _checked_metrics(self, given: Mapping[str, Any] | None) -> Mapping[str, Any]:

@@ -92,6 +92,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         type=literal,
         help="default: 100, or 3 if they are drawn",
     )
+    evaluate.add_argument("--workers", type=literal, help="default: one for each core; 0 for none")
     drawn = evaluate.add_mutually_exclusive_group()
     drawn.add_argument("--render", action="store_true", help="show the episodes in a window")
     drawn.add_argument("--video", metavar="FILE", help="record them, as an .mp4 for example")

@@ -5,6 +5,7 @@ import functools
 import importlib
 import itertools
 import os
+import pickle
 import platform
 import sys
 import time
@@ -12,6 +13,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
 import gymnasium
 import numpy as np
 
@@ -22,6 +24,7 @@ from fastpg.cli.literals import literal
 from fastpg.compiler import machine
 from fastpg.compiler.cache import cache_directory
 from fastpg.envs.registry import BUILT_IN, as_simulator, make_simulator
+from fastpg.envs.simulator import Simulator
 from fastpg.experiments import comparison
 from fastpg.experiments.evaluation import Evaluation
 from fastpg.experiments.loading import CheckpointError, load, read_notes
@@ -30,7 +33,7 @@ from fastpg.experiments.scoring import steps_to_score
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import choice, whole_number
 from fastpg.runtime.files import require_writable
-from fastpg.runtime.threads import get_num_threads
+from fastpg.runtime.threads import get_num_threads, usable_threads
 from fastpg.training.algorithm import POLICY_SHAPE
 from fastpg.training.logs import CsvLog, LineLog, TensorBoardLog
 from fastpg.training.loop import Budget, Loop
@@ -55,6 +58,8 @@ def train(arguments: Namespace) -> None:
     if arguments.save_every is not None and not save:
         raise ValueError("--save-every needs --save FILE")
     agent = _resumed(arguments) if arguments.resume else _new_agent(arguments)
+    if agent.workers is None:
+        agent.workers = _workers_for(agent.simulator)
     if arguments.env:
         agent.notes |= {"env": arguments.env, "env_params": dict(arguments.env_param)}
     every = agent.notes.get("save_every") if arguments.save_every is None else arguments.save_every
@@ -89,6 +94,9 @@ def evaluate(arguments: Namespace) -> None:
     if arguments.eval_episodes is None:
         arguments.eval_episodes = DRAWN_EPISODES if drawn else DEFAULT_EVAL_EPISODES
     whole_number("--episodes", arguments.eval_episodes)
+    agent.workers = (
+        _workers_for(agent.simulator) if arguments.workers is None else arguments.workers
+    )
     drawing = functools.partial(play, agent.simulator, agent.policy, video=arguments.video)
     _report(agent, arguments, began, drawing if drawn else agent.evaluate)
 
@@ -97,13 +105,16 @@ def compare(arguments: Namespace) -> None:
     _check_outputs(arguments)
     kinds = {name: algorithm_named(name) for word in arguments.algos for name in word.split(",")}
     options, budget = _options(arguments, *kinds.values()), _budget(arguments)
+    simulator = as_simulator(_environment(arguments))
+    workers = options.pop("workers", None)
     makers = {
         name: functools.partial(kind, **{k: v for k, v in options.items() if k in kind.options})
         for name, kind in kinds.items()
     }
     result = comparison.compare(
-        _environment(arguments),
+        simulator,
         makers,
+        workers=_workers_for(simulator) if workers is None else workers,
         seeds=arguments.seeds,
         eval_episodes=arguments.eval_episodes,
         steps=budget.amount if budget.unit == "steps" else None,
@@ -128,7 +139,7 @@ def list_choices(arguments: Namespace) -> None:
 def info(arguments: Namespace) -> None:
     from importlib.metadata import version
 
-    cached = list(cache_directory().glob("*"))
+    cached = list(cache_directory().glob("*-*"))
     lines = {name: version(name) for name in ("fastpg-rl", "numba", "numpy", "gymnasium")}
     lines |= {"python": platform.python_version(), "cpu": machine.target().cpu}
     lines |= {
@@ -164,6 +175,17 @@ def _options(arguments: Namespace, *kinds: type[Agent]) -> dict[str, Any]:
             raise ValueError(f"--{spelling} needs a value")
         options[name] = True if value is NO_VALUE else value
     return options
+
+
+def _workers_for(simulator: Simulator) -> int:
+    """One for each core, unless threads will have them all, or it cannot leave this process."""
+    if usable_threads() == 1 or simulator.thread_safe or simulator.why_not_in_workers:
+        return 0
+    try:
+        cloudpickle.dumps(simulator.description)
+    except (TypeError, pickle.PicklingError):
+        return 0
+    return usable_threads()
 
 
 def _watchers(arguments: Namespace) -> list[Callable[[Agent], object]]:

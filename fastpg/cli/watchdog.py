@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Self
 
-from fastpg.cli._alarm import wait_for_stop_signal
+from fastpg.runtime._alarm import wait_for_stop_signal
 
 GRACE_SECONDS = 5  # for an orderly stop; Docker waits 10 before it kills
 LONGEST_SECONDS = 20  # and for saving after that

@@ -6,6 +6,7 @@ self-contained, checksummed and renamed into place, so races and damage cost onl
 """
 
 import contextlib
+import fcntl
 import functools
 import glob
 import hashlib
@@ -13,8 +14,10 @@ import importlib.util
 import os
 import shutil
 import sys
-from collections.abc import Hashable
+import time
+from collections.abc import Hashable, Iterator
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -31,6 +34,7 @@ KEPT_BUILDS = 6
 _SETTINGS_WITHOUT_EFFECT = ("NUMBA_CACHE_DIR", "NUMBA_NUM_THREADS", "NUMBA_THREADING_LAYER")
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _DIGEST_LENGTH = 16
+_LONGEST_WAIT = 10  # seconds; the other process may have been stopped
 
 
 @functools.cache
@@ -40,16 +44,20 @@ def kernel(name: str, *constants: Hashable) -> Kernel:
     def load(arguments: tuple[object, ...]) -> int:
         identity = hashlib.sha256(repr((constants, _type_of(arguments))).encode()).hexdigest()
         path = cache_directory() / f"{name}-{identity[:24]}"
-        code = _read(path)
-        if code is None:
-            with signals_deferred():
-                from fastpg.compiler.objects import compile_kernel
+        if (code := read(path)) is None:
+            with signals_deferred(), _alone_at(path):
+                if (code := read(path)) is None:
+                    from fastpg.compiler.objects import compile_kernel
 
-                code = compile_kernel(name, constants, arguments)
-                _write(path, code)
+                    write(path, code := compile_kernel(name, constants, arguments))
         return machine.load(code)
 
     return Kernel(load)
+
+
+def kernel_source(name: str) -> Any:
+    path, _, attribute = name.rpartition(".")
+    return getattr(importlib.import_module(f"fastpg.kernels.{path}"), attribute)
 
 
 def cache_directory() -> Path:
@@ -106,29 +114,53 @@ def _version_file(package: str) -> str:
     return os.path.join(os.path.dirname(spec.origin), "_version.py")
 
 
-def _read(path: Path) -> bytes | None:
+def read(path: Path) -> bytes | None:
     try:
         stored = path.read_bytes()
     except OSError:
         return None
     with contextlib.suppress(OSError):
-        os.utime(path.parent)  # marks the build as still in use
+        for still_in_use in (path, cache_directory()):
+            os.utime(still_in_use)
     checksum, code = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
     return code if hashlib.sha256(code).digest() == checksum else None
 
 
-def _write(path: Path, code: bytes) -> None:
+def write(path: Path, code: bytes) -> None:
     # Without a writable cache, every process compiles for itself.
     with contextlib.suppress(OSError):
-        is_new_build = not path.parent.exists()
-        path.parent.mkdir(parents=True, exist_ok=True)
+        _make_folder_for(path)
         with replacing(path, durable=False) as file:
             file.write(hashlib.sha256(code).digest() + code)
-        if is_new_build:
-            _remove_unused_builds(path.parent.parent)
 
 
-def _remove_unused_builds(root: Path) -> None:
-    builds = sorted(root.glob("[0-9a-f]" * _DIGEST_LENGTH), key=os.path.getmtime, reverse=True)
-    for build in builds[KEPT_BUILDS:]:
-        shutil.rmtree(build, ignore_errors=True)
+def keep_newest(folder: Path, pattern: str, count: int) -> None:
+    with contextlib.suppress(OSError):  # another process may be at it too
+        for unused in sorted(folder.glob(pattern), key=os.path.getmtime, reverse=True)[count:]:
+            shutil.rmtree(unused) if unused.is_dir() else unused.unlink()
+
+
+def _make_folder_for(path: Path) -> None:
+    is_new_build = not cache_directory().exists()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if is_new_build:
+        keep_newest(cache_directory().parent, "[0-9a-f]" * _DIGEST_LENGTH, KEPT_BUILDS)
+
+
+@contextlib.contextmanager
+def _alone_at(path: Path) -> Iterator[None]:
+    """Wait a while for any process that is compiling this kernel, since it is further on."""
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):
+            _make_folder_for(lock := path.parent / "locks" / path.name)
+            file, deadline = held.enter_context(open(lock, "wb")), time.monotonic() + _LONGEST_WAIT
+            while not _try_to_lock(file) and time.monotonic() < deadline:
+                time.sleep(0.01)
+        yield
+
+
+def _try_to_lock(file: BinaryIO) -> bool:
+    with contextlib.suppress(BlockingIOError):
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False

@@ -5,20 +5,23 @@ the launcher has packed as 64-bit words.
 """
 
 import contextlib
+import functools
 import gc
-import importlib
 from collections.abc import Callable, Iterator
 
 import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
 
 from fastpg.compiler import machine
-from fastpg.compiler.simd.decorators import OPTIONS, pointer_type
+from fastpg.compiler.cache import kernel_source
+from fastpg.compiler.simd.decorators import jit, pointer_type
 from fastpg.runtime.signals import signals_deferred
 
 _C_LIBRARY = {"memcpy", "memmove", "memset"}
+_ADDRESS = "numba.dynamic.globals"  # begins the name of a variable that holds one
 
 
 def compile_kernel(
@@ -28,8 +31,7 @@ def compile_kernel(
     symbol: str = machine.ENTRY_SYMBOL,
 ) -> bytes:
     """An object file that exports the kernel as `symbol`."""
-    path, _, attribute = name.rpartition(".")
-    function = getattr(importlib.import_module(f"fastpg.kernels.{path}"), attribute)
+    function = kernel_source(name)
     module = kernel_module(function(*constants) if constants else function, arguments)
     needed = {f.name for f in module.functions if f.is_declaration and f.name[:5] != "llvm."}
     if needed - _C_LIBRARY:
@@ -43,23 +45,24 @@ def kernel_module(function: Callable[..., object], examples: tuple[object, ...])
     if numba.config.DISABLE_JIT:
         raise RuntimeError("fastpg's kernels only run compiled; unset NUMBA_DISABLE_JIT")
     signature = types.int64(*map(_type_of, examples))
-    with signals_deferred(), _without_garbage_collection():
-        compiled = numba.cfunc(signature, **OPTIONS)(function)
-    module = llvm.parse_assembly(compiled.inspect_llvm())
-    module.link_in(llvm.parse_assembly(_entry_point(module.get_function(compiled.native_name))))
-    for definition in (*module.functions, *module.global_variables):
-        if not definition.is_declaration and definition.name != machine.ENTRY_SYMBOL:
-            definition.linkage = "internal"
+    with signals_deferred(), _without_garbage_collection(), global_compiler_lock:
+        compiled = jit(function, no_cfunc_wrapper=False).get_compile_result(signature)
+        name = compiled.fndesc.llvm_cfunc_wrapper_name
+        return compiled.library.optimized(functools.partial(_export_only, name))
 
-    # With everything else internal, LLVM sees that nothing raises and drops the calls into Python.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.add_ipsccp_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_global_dead_code_eliminate_pass()
-    tuning = llvm.create_pipeline_tuning_options()
-    passes.run(module, llvm.create_pass_builder(machine.target_machine(), tuning))
-    return module
+
+def holds_addresses(module: llvm.ModuleRef) -> bool:
+    """Whether the code points to objects of this process."""
+    return any(each.name.startswith(_ADDRESS) for each in module.global_variables)
+
+
+def _export_only(name: str, module: llvm.ModuleRef) -> None:
+    """With everything else internal, LLVM sees that nothing raises and drops calls into Python."""
+    module.link_in(llvm.parse_assembly(_entry_point(module.get_function(name))))
+    for definition in (*module.functions, *module.global_variables):
+        is_kept = definition.name == machine.ENTRY_SYMBOL or definition.name.startswith(_ADDRESS)
+        if not (definition.is_declaration or is_kept):
+            definition.linkage = "internal"
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Compiling kernels around users' own functions. These are never cached, so never stale."""
+"""Compiling kernels around users' own functions, and saying what is wrong with those."""
 
 import ctypes
 import dis
@@ -9,7 +9,7 @@ import os
 import re
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from fastpg.compiler import machine
 from fastpg.compiler.slips import in_plain_words
@@ -45,6 +45,27 @@ def check_function(role: str, function: object, parameters: Sequence[str]) -> No
         raise TypeError(f"{described(function)} must take ({', '.join(parameters)})") from None
 
 
+class Place(NamedTuple):
+    function: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.function}() at {self.file}:{self.line}"
+
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+
+class MachineCode(NamedTuple):
+    """An object file, the symbols that it needs, and whether another process could load it."""
+
+    code: bytes
+    imports: list[str]
+    is_portable: bool
+
+
 class UserCode:
     """Compiles kernels around one simulator's or one law's functions, and all that those call."""
 
@@ -53,17 +74,30 @@ class UserCode:
 
         self._copies = StrictCopies(_refuse_global_randomness, check_bounds=check_bounds)
 
+    @property
+    def functions(self) -> list[types.FunctionType]:
+        """The user's, as far as they have been reached."""
+        return self._copies.functions
+
+    @property
+    def places(self) -> dict[int, Place]:
+        """The lines that their status codes stand for."""
+        from fastpg.compiler.strict.faults import STATUS_CODES
+
+        files = {function.__code__.co_filename for function in self.functions}
+        return {code: Place(*place) for place, code in STATUS_CODES.items() if place[1] in files}
+
     def strict(self, function: object) -> Callable[..., Any]:
         """The form of a user's function that kernels call."""
         return self._copies.of(function)
 
     def compile(
         self, kernel: Callable[..., object], examples: tuple[object, ...], own: Sequence[object]
-    ) -> int:
-        """The address of `kernel`, which calls the user's `own` functions."""
+    ) -> MachineCode:
+        """`kernel` calls the user's `own` functions."""
         from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
-        from fastpg.compiler.objects import kernel_module
+        from fastpg.compiler.objects import holds_addresses, kernel_module
         from fastpg.compiler.vector_math import with_vector_math
 
         try:
@@ -74,7 +108,8 @@ class UserCode:
         module = with_vector_math(module)
         symbols = (*module.functions, *module.global_variables)
         imports = [symbol.name for symbol in symbols if symbol.is_declaration]
-        return machine.load(machine.target_machine().emit_object(module), imports)
+        code = bytes(machine.target_machine().emit_object(module))
+        return MachineCode(code, imports, not holds_addresses(module))
 
     def _refusal(self, report: str, own: Sequence[object]) -> str:
         """Numba's report, cut down to its cause and the user's innermost line."""
@@ -97,15 +132,6 @@ def call_with_arrays(address: int, *arrays: Array) -> int:
     """Run a compiled kernel of several pointers, on this thread."""
     words = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
     return int(ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(address)(words))
-
-
-def explained(fault: int, suspect: Callable[[Exception], str]) -> tuple[str, Exception]:
-    """Who raised what, and the exception. `suspect` is asked if no line of the user's raised it."""
-    from fastpg.compiler.strict import faults
-
-    cause, place = faults.read(fault)
-    quote = f" in `{place.source}`" if place and place.source else ""
-    return f"{place or suspect(cause)} raised {cause!r}{quote}", cause
 
 
 def _line(instruction: dis.Instruction) -> int:

@@ -220,13 +220,25 @@ def join_environments(batches: Sequence[Batch]) -> Batch:
     )
     return Batch(
         **per_step,
-        action_masks=None if batches[0].action_masks is None else joined("action_masks", 1),
+        action_masks=np.concatenate(masks, 1) if (masks := _masks_of(batches)) else None,
         lengths=None,
         last_observations=joined("last_observations", 0),
         find_ended=find_ended,
         first_times=joined("first_times", 0),
         metrics={k: np.hstack([each.metrics[k] for each in batches]) for k in batches[0].metrics},
     )
+
+
+def _masks_of(batches: Sequence[Batch]) -> list[Array]:
+    """Each one's, if any has them. The others allowed everything."""
+    sizes = {each.action_masks.shape[-1] for each in batches if each.action_masks is not None}
+    return [
+        np.ones((*each.rewards.shape, size), np.bool_)
+        if each.action_masks is None
+        else each.action_masks
+        for size in sizes
+        for each in batches
+    ]
 
 
 def split_episodes(batch: Batch) -> list[Batch]:
@@ -258,11 +270,10 @@ def join_episodes(batches: Sequence[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
     states = [episodes_state(batch) for batch in batches]
-    masks = [batch.action_masks for batch in batches if batch.action_masks is not None]
+    for state, masks in zip(states, _masks_of(batches), strict=False):
+        state["action_masks"] = masks
     is_weighted = any(batch.log_weights is not None for batch in batches)
     for state in states:
-        if masks and state["action_masks"] is None:
-            state["action_masks"] = np.ones((len(state["rewards"]), masks[0].shape[1]), np.bool_)
         if is_weighted:
             state.setdefault("log_weights", np.zeros_like(state["log_probs"]))
     return episodes_from_state(

@@ -80,11 +80,11 @@ class NamedParams(Mapping[str, Any]):
         self.words.view(np.int64)[:] = words
 
     def example(self) -> tuple[object, ...]:
-        """A named tuple of the types that compiled code is given."""
-        tables = {name: value.view() for name, value in self._values.items() if value.ndim}
-        for table in tables.values():
-            table.flags.writeable = False
-        return self._kind(**dict(self) | tables)  # type: ignore[no-any-return]
+        """A named tuple of the types that compiled code is given, with none of the values."""
+        blanks = [np.zeros((1,) * each.ndim, each.dtype) for each in self._values.values()]
+        for blank in blanks:
+            blank.flags.writeable = False
+        return self._kind(*[each if each.ndim else each.item() for each in blanks])  # type: ignore[no-any-return]
 
     def _checked(self, name: str, value: object) -> Array:
         label, old = f"params[{name!r}]", self._values[name]

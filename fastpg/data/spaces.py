@@ -26,3 +26,15 @@ def require_small(space: spaces.Space[Any], low: Array | float, high: Array | fl
     """Refuse a discrete space whose values would not survive float32."""
     if max(np.abs(low).max(), np.abs(high).max(), np.max(high - low)) > MAX_DISCRETE:
         raise ValueError(f"{space} has values beyond the limit of {MAX_DISCRETE:,}")
+
+
+def choices_in(space: spaces.Space[Any]) -> list[range]:
+    """For each number of a member, the values that it can take, or none if it is not discrete."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.values() if isinstance(space, spaces.Dict) else space
+        return [choices for part in parts for choices in choices_in(part)]
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        pairs = zip(np.ravel(space.start).tolist(), np.ravel(counts).tolist(), strict=True)
+        return [range(start, start + count) for start, count in pairs]
+    return [range(0)] * spaces.flatdim(space)

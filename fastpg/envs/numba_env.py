@@ -3,30 +3,22 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space
 from numpy.typing import DTypeLike
 
-from fastpg.compiler.user_code import (
-    UserCode,
-    check_function,
-    described,
-    described_returning,
-    explained,
-    plain,
-)
+from fastpg.compiler.user_cache import UserKernels, user_kernels
+from fastpg.compiler.user_code import check_function, described, described_returning, plain
 from fastpg.data.metrics import Fields
 from fastpg.data.named import WORD, NamedParams, state_dtype
+from fastpg.data.spaces import choices_in
 from fastpg.envs.compiled import CompiledEnv
 from fastpg.envs.simulator import Instances, SimulatorError
 from fastpg.records import Functions
 from fastpg.runtime.arrays import Array, ArrayLike, as_array, finite_array
 from fastpg.runtime.checks import choice, whole_number
-
-if TYPE_CHECKING:
-    from fastpg.kernels.simulators.one_hot import OneHot
 
 MAX_STATE_SIZE = 2**14  # an instance is stepped on the stack
 
@@ -131,7 +123,7 @@ class NumbaEnv(CompiledEnv):
         )
         self._sizes = self.sizes(self._state_words(state_size), self._context.size)
         self._check_bounds = bool(check_bounds)
-        self._addresses = self._compile()
+        self._kernels = self._compile()
 
     @property
     def params(self) -> Any:
@@ -180,12 +172,12 @@ class NumbaEnv(CompiledEnv):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        super().__setstate__(state | {"_addresses": self._compile()})
+        super().__setstate__(state | {"_kernels": self._compile()})
 
     def open(self, count: int) -> Instances:
         """Create `count` instances for a rollout to step."""
-        functions = Functions(*self._addresses, self._context, self._sizes.state)
-        return _NumbaInstances(self.own, functions, count, self._size_was_assumed)
+        functions = Functions(*self._kernels.addresses, self._context, self._sizes.state)
+        return _NumbaInstances(self.own, self._kernels, functions, count, self._size_was_assumed)
 
     def step(self, action: Any) -> tuple[Any, Any, Any, bool, dict[str, Any]]:
         """As in Gymnasium. If your function raises, `state` stays as it was."""
@@ -202,10 +194,11 @@ class NumbaEnv(CompiledEnv):
         return self._params.words if isinstance(self._params, NamedParams) else self._params
 
     def _state_words(self, state_size: int | None) -> int:
-        agents, one_hot = max(self.seats, 1), self._one_hot()
+        agents, is_structured = max(self.seats, 1), self.observation_format.structured
         flat = agents * self.observation_format.size
         whole_number("the observation's size", flat, most=MAX_STATE_SIZE)
-        seen = 1 if self.own["observe"] else agents * one_hot.size if one_hot else flat
+        written = agents * len(choices_in(self.observation_space)) if is_structured else flat
+        seen = 1 if self.own["observe"] else written
         if self._state is None:
             size = flat if state_size is None else state_size
             return whole_number("state_size", size, least=seen, most=MAX_STATE_SIZE)
@@ -218,33 +211,23 @@ class NumbaEnv(CompiledEnv):
             )
         return whole_number("the state's size", self._state.itemsize // WORD, most=MAX_STATE_SIZE)
 
-    def _one_hot(self) -> "OneHot | None":
-        from fastpg.kernels.simulators.one_hot import OneHot
-
-        return OneHot(self.observation_space) if self.observation_format.structured else None
-
-    def _compile(self) -> tuple[int, int]:
-        from fastpg.kernels.simulators.blocks import Source, block_function
-
-        code = UserCode(check_bounds=self._check_bounds)
-        strict = {role: each and code.strict(each) for role, each in self.own.items()}
-        source = Source(
-            strict["observe"],
-            self._observe_rng,
-            strict["action_mask"],
-            self._one_hot(),
-            self._state,
-            self._params.example() if isinstance(self._params, NamedParams) else None,
-            self.seats,
+    def _compile(self) -> UserKernels:
+        space, is_structured = self.observation_space, self.observation_format.structured
+        described = {
+            "observe_rng": self._observe_rng,
+            "state": self._state,
+            "params": self._params.example() if isinstance(self._params, NamedParams) else None,
+            "seats": self.seats,
+        }
+        return user_kernels(
+            "simulators.blocks.users",
+            self.own,
+            self._sizes,
+            self.blank_block(np.zeros(0), np.zeros(0)),
+            (choices_in(space), str(space)) if is_structured else None,
+            described,
+            check_bounds=self._check_bounds,
         )
-        example = self.blank_block(self._context, np.zeros(0))
-
-        def compiled(role: str) -> int:
-            block = block_function(self._sizes, strict[role], role == "step", source)
-            own = [self.own[each] for each in (role, "observe", "action_mask") if self.own[each]]
-            return code.compile(block, (example,), own)
-
-        return compiled("reset"), compiled("step")
 
 
 def _place_of_rng(observe: object) -> int | None:
@@ -258,14 +241,19 @@ def _place_of_rng(observe: object) -> int | None:
 
 class _NumbaInstances(Instances):
     def __init__(
-        self, own: dict[str, Any], functions: Functions, count: int, size_was_assumed: bool
+        self,
+        own: dict[str, Any],
+        kernels: UserKernels,
+        functions: Functions,
+        count: int,
+        size_was_assumed: bool,
     ) -> None:
         super().__init__(functions, count)
-        self._own, self._size_was_assumed = own, size_was_assumed
+        self._own, self._kernels, self._size_was_assumed = own, kernels, size_was_assumed
 
     def failure(self, instance: int, action: Array) -> BaseException:
         first_word = self.states[instance, :1]
-        message, cause = explained(first_word.view(np.int64).item(), self._suspect)
+        message, cause = self._kernels.explained(first_word.view(np.int64).item(), self._suspect)
         first_word[:] = 0
         if self._size_was_assumed and isinstance(cause, IndexError):
             size = self.functions.state_size

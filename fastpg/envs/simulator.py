@@ -106,6 +106,17 @@ class Simulator(abc.ABC):
         """What to pass as `env` to get this simulator again, in another process too."""
         return self
 
+    @property
+    def why_not_in_workers(self) -> str | None:
+        """What keeps other processes from stepping it, if anything."""
+        if self.seats:
+            return f"{self.name} holds several agents, so it takes no workers and no executor"
+        if self.borrowed is not None:
+            return (
+                "workers cannot step your own object or vector; pass a function that makes one env"
+            )
+        return None
+
     def require_key_order(self, observations: ObservationFormat, actions: ActionFormat) -> None:
         """Refuse a policy with these formats, if its order of Dict keys cannot be followed."""
         for what, theirs, ours in (

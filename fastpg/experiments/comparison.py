@@ -3,8 +3,9 @@
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Executor
+import threading
+from collections.abc import Callable, Generator, Iterable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +19,9 @@ from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import whole_number
 from fastpg.runtime.files import PathLike
+from fastpg.runtime.pools import pool_for
+from fastpg.runtime.pools.base import Pool
+from fastpg.runtime.threads import usable_threads, work_alone
 from fastpg.sampling.one_off import evaluate
 from fastpg.sampling.running import CONTINUING_STEPS
 from fastpg.training.history import History
@@ -106,6 +110,7 @@ def compare(
     episodes: int | None = None,
     steps: int | None = None,
     eval_episodes: int = 100,
+    workers: int | None = None,
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Comparison:
@@ -125,8 +130,11 @@ def compare(
         The budget of each run. Give one of them.
     eval_episodes : int
         Episodes that each run is scored on.
+    workers : int, optional
+        Make the runs side by side in this many processes. Without them, those of the built-in
+        algorithms on a compiled simulator go side by side in threads.
     executor : concurrent.futures.Executor, optional
-        Makes the runs side by side.
+        Or in these processes, such as a Dask cluster's.
     progress : bool, optional
         Whether to show a bar. By default there is one in a terminal or a notebook.
 
@@ -150,17 +158,22 @@ def compare(
         raise ValueError(f"a seed that is repeated would narrow the intervals falsely: {seeds}")
     budget, simulator = Budget.of(episodes, steps, least=1), as_simulator(env)
     eval_episodes = whole_number("eval_episodes", eval_episodes)
-    for make in makers.values():  # so that a bad option does not surface an hour in
-        make(simulator, seed=seeds[0])
+    # Made now, so that a bad option does not surface an hour in.
+    are_built_in = [type(make(simulator, seed=seeds[0])).name for make in makers.values()]
+    pool = pool_for(executor, workers, runs_in_threads=False)
 
     jobs = [
         _Job(simulator.description, make, seed, budget, eval_episodes)
         for make in makers.values()
         for seed in seeds
     ]
+    if pool is not None:
+        outcomes = _in_processes(jobs, pool)
+    else:
+        outcomes = _in_threads(jobs, simulator.thread_safe and all(are_built_in))
     done: list[Outcome] = []
-    with progress_bar(len(jobs), "run", progress) as advance:
-        for outcome in map(_Job.run, jobs) if executor is None else _run_on(executor, jobs):
+    with contextlib.closing(outcomes), progress_bar(len(jobs), "run", progress) as advance:
+        for outcome in outcomes:
             done.append(outcome)
             advance(len(done), outcome.score)
     if any(outcome.per_step for outcome in done):
@@ -192,11 +205,18 @@ class _Job(NamedTuple):
     eval_episodes: int
 
     def run(self) -> Outcome:
-        with contextlib.closing(self.make(self.env, seed=self.seed)) as agent:
-            if agent.steps:
-                raise ValueError(f"each run needs a new agent, but {self.make!r} gave {agent!r}")
-            agent.policy = agent.policy.copy()  # other runs may start from the same object
-            agent.learn(**{self.budget.unit: self.budget.amount}, progress=False)  # type: ignore[arg-type]
+        return self.train(self.new_agent())
+
+    def new_agent(self) -> Agent:
+        agent = self.make(self.env, seed=self.seed)
+        if agent.steps:
+            raise ValueError(f"each run needs a new agent, but {self.make!r} gave {agent!r}")
+        agent.policy = agent.policy.copy()  # other runs may start from the same object
+        return agent
+
+    def train(self, agent: Agent, stop: Callable[[Agent], object] | None = None) -> Outcome:
+        with contextlib.closing(agent):
+            agent.learn(**{self.budget.unit: self.budget.amount}, callback=stop, progress=False)  # type: ignore[arg-type]
             steps = steps_to_score(agent)
             scores = agent.evaluate(episodes=self.eval_episodes, steps=steps, seed=_EVALUATION_SEED)
             return Outcome(agent.history, float(scores.mean()), agent.policy, steps is not None)
@@ -214,15 +234,30 @@ class _Job(NamedTuple):
         return outcome._replace(score=float(rates.mean()), per_step=True)
 
 
-def _run_on(executor: Executor, jobs: list[_Job]) -> Iterator[Outcome]:
-    """cloudpickle carries the lambdas and local functions that executors' own pickling refuses."""
-    import cloudpickle
-
-    pickled = [cloudpickle.dumps(job) for job in jobs]
-    return map(cloudpickle.loads, executor.map(_run_pickled, pickled))
+def _in_processes(jobs: list[_Job], pool: Pool) -> Generator[Outcome, None, None]:
+    with contextlib.closing(pool):
+        yield from pool.map([job.run for job in jobs], watched=False)
 
 
-def _run_pickled(job: bytes) -> bytes:
-    import cloudpickle
+def _in_threads(jobs: list[_Job], is_safe: bool) -> Generator[Outcome, None, None]:
+    """A user's own algorithm or Python simulator may share state between runs, so is not safe."""
+    threads, making, given_up = (
+        min(usable_threads(), len(jobs)),
+        threading.Lock(),
+        threading.Event(),
+    )
+    if threads == 1 or not is_safe:
+        yield from map(_Job.run, jobs)
+        return
 
-    return bytes(cloudpickle.dumps(cloudpickle.loads(job).run()))
+    def run(job: _Job) -> Outcome:
+        with making:
+            agent = job.new_agent()
+        return job.train(agent, lambda agent: given_up.is_set())
+
+    is_full = threads == usable_threads()
+    with ThreadPoolExecutor(threads, "fastpg-run", work_alone if is_full else None) as pool:
+        try:
+            yield from pool.map(run, jobs)
+        finally:
+            given_up.set()

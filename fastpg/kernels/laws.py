@@ -7,20 +7,24 @@ import numpy as np
 from numba import carray
 
 from fastpg.compiler.simd.decorators import inline, jit
-from fastpg.compiler.simd.memory import copy, stack_array
+from fastpg.compiler.simd.memory import call_with_struct, copy, stack_array
 from fastpg.compiler.simd.values import Pointer
 from fastpg.compiler.strict.faults import attempt
 from fastpg.compiler.strict.results import nothing, read_only
+from fastpg.compiler.user_code import MachineCode, UserCode
 from fastpg.kernels.workspace import padded
 from fastpg.records import BLOCK, LawShape, Network, Workspace
 
 _CERTAIN = 1e4  # as a logit
 
 
-def _caller(law: Callable[..., object], shape: LawShape) -> Callable[..., None]:
-    """A function of pointers that gives the law the arguments that it was written for."""
+def users(code: UserCode, mean: object, shape: LawShape, kind: type | None) -> list[MachineCode]:
+    """A function of four float64 pointers that calls the law, and returns what it raised or 0.
+
+    `kind` is the named tuple in which the law gets its parameters, if it does.
+    """
     inputs, size, remembered, numbers = shape.inputs, shape.size, shape.memory, len(shape.choices)
-    kind = shape.named
+    law = code.strict(mean)
 
     @inline
     def by_name(params: Pointer[float]) -> Any:
@@ -41,17 +45,33 @@ def _caller(law: Callable[..., object], shape: LawShape) -> Callable[..., None]:
         observation, kept = read_only(carray(seen, inputs)), carray(memory, remembered)
         nothing(law(observation, present(params), kept, carray(out, numbers)))
 
-    return with_memory if remembered else without_memory
-
-
-def law_passes(law: Callable[..., object], shape: LawShape) -> dict[str, Callable[..., object]]:
-    """The jitted law always computes in float64. Where it raises it gives NaN; `fault` says why."""
-    call, inputs, size, remembered = _caller(law, shape), shape.inputs, shape.size, shape.memory
-    choices, lowest, widths = shape.choices, shape.lowest, shape.widths
-    numbers, room = len(choices), max(remembered, 1)
+    call = with_memory if remembered else without_memory
 
     def fault(observation: Pointer, params: Pointer, memory: Pointer, out: Pointer) -> object:
         return attempt(call, (observation, params, memory, out))
+
+    return [code.compile(fault, (np.zeros(0),) * 4, [mean])]
+
+
+@jit
+def _fill(row: Pointer[float], count: int, value: float) -> None:
+    for index in range(count):
+        row[index] = value
+
+
+@jit
+def _all_finite(row: Pointer[float], count: int) -> bool:
+    total = 0.0
+    for index in range(count):
+        total += row[index]
+    return bool(np.isfinite(total))
+
+
+def law_pass(name: str, shape: LawShape) -> Callable[..., int]:
+    """The law's address is in place of the model's `shapes`. Where it raises, it gives NaN."""
+    inputs, size, remembered = shape.inputs, shape.size, shape.memory
+    choices, lowest, widths = map(np.array, (shape.choices, shape.lowest, shape.widths))
+    numbers, room = len(choices), max(remembered, 1)
 
     @jit
     def apply(
@@ -66,11 +86,11 @@ def law_passes(law: Callable[..., object], shape: LawShape) -> dict[str, Callabl
         for index in range(remembered):
             memory[index] = model.memories[sample * remembered + index] if has_memory else 0
         params[nudged] += nudge
-        carray(out, numbers).fill(0)
-        if attempt(call, (observation, params, memory, out)):
-            carray(out, numbers).fill(np.nan)
+        _fill(out, numbers, 0.0)
+        if call_with_struct(model.shapes[0], (observation, params, memory, out)):
+            _fill(out, numbers, np.nan)
         # After a failure the memory stays as it was, so that the failure can be repeated.
-        if has_memory and np.isfinite(carray(out, numbers).sum()):
+        if has_memory and _all_finite(out, numbers):
             for index in range(remembered):
                 model.memories[sample * remembered + index] = memory[index]
 
@@ -99,7 +119,7 @@ def law_passes(law: Callable[..., object], shape: LawShape) -> dict[str, Callabl
         apply(model, seen, sample, index, -nudge, behind)
         span = 2 * nudge
         for side in (slopes, behind):  # at a bound, the law may be undefined on one side
-            if not np.isfinite(carray(side, numbers).sum()):
+            if not _all_finite(side, numbers):
                 apply(model, seen, sample, index, 0.0, side)
                 span = nudge
         for unit in range(numbers):
@@ -136,4 +156,4 @@ def law_passes(law: Callable[..., object], shape: LawShape) -> dict[str, Callabl
                     work.delta[unit * BLOCK + sample] += slopes[unit] * direction[index]
         return 0
 
-    return {"forward": forward, "backward": backward, "tangent": tangent, "fault": fault}
+    return {"forward": forward, "backward": backward, "tangent": tangent}[name]

@@ -25,8 +25,12 @@ from fastpg.records import (
     BAD_OBSERVATION,
     BAD_REWARD,
     BLOCK,
+    CALLS,
     ENDLESS_EPISODE,
+    EPISODE,
     SIMULATOR_FAILED,
+    STEP,
+    WHEREABOUTS_SIZE,
     AnyHead,
     Block,
     Endings,
@@ -110,6 +114,14 @@ def _fail(groups: Groups, plan: Plan, task: Task, reason: int, instance: int) ->
     return fetch_add(plan.failures, 1)
 
 
+@inline
+def _announce(plan: Plan, task: Task, fleet: Fleet, instance: int) -> None:
+    here = plan.whereabouts + task.number * WHEREABOUTS_SIZE
+    here[EPISODE] = plan.first_episode + fleet.episodes[instance]
+    here[STEP] = fleet.lengths[instance]
+    here[CALLS] += 1
+
+
 @jit
 def _simulate(
     function: int, block: Block, features: int, low: float, high: float
@@ -189,6 +201,7 @@ def advance(
             _seed_episode(fleet, plan, instance + offset)
         _forget(model, instance, count)
         block = _block(simulator, fleet, tape, model, head, instance, count, row)
+        _announce(plan, task, fleet, instance)
         fault, culprit = _simulate(simulator.reset, block, *expected)
         if fault:
             return _fail(groups, plan, task, fault, instance + culprit)
@@ -236,6 +249,7 @@ def advance(
                 return 0
             count = minimum(plan.strip, active - offset)
             block = _block(simulator, fleet, tape, model, head, first + offset, count, row + offset)
+            _announce(plan, task, fleet, first + offset)
             fault, culprit = _simulate(simulator.step, block, *expected)
             if fault:
                 return _fail(groups, plan, task, fault, first + offset + culprit)
@@ -275,6 +289,7 @@ def advance(
                 _seed_episode(fleet, plan, instance)
                 _forget(model, instance, 1)
                 block = _block(simulator, fleet, tape, model, head, instance, 1, row + offset)
+                _announce(plan, task, fleet, instance)
                 fault, _ = _simulate(simulator.reset, block, *expected)
                 if fault:
                     return _fail(groups, plan, task, fault, instance)

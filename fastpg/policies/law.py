@@ -1,18 +1,15 @@
 """A policy around a law: a function that the user wrote, from observations to mean actions."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpg.compiler.user_code import (
-    UserCode,
-    call_with_arrays,
-    check_function,
-    described,
-    explained,
-)
+from fastpg.compiler.cache import kernel
+from fastpg.compiler.user_cache import UserKernels, user_kernels
+from fastpg.compiler.user_code import call_with_arrays, check_function, described
 from fastpg.data.observations import ObservationFormat
 from fastpg.data.parameters import Bounds, Parameters, Params, named_tuple
 from fastpg.envs.kinds import EnvLike
@@ -23,7 +20,7 @@ from fastpg.policies.distributions.bernoulli import Bernoulli
 from fastpg.policies.distributions.categorical import Categorical
 from fastpg.policies.distributions.gaussian import Gaussian
 from fastpg.policies.network import NO_MEMORIES, Layers, pass_arguments
-from fastpg.records import Decisions, LawShape
+from fastpg.records import Decisions, LawShape, Network
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import whole_number
 from fastpg.runtime.files import PathLike
@@ -47,7 +44,7 @@ class Law(Layers):
         super().__init__(observations, (), distribution.outputs, "tanh")
         self.mean, self.table, self.sample_seconds = mean, False, 3e-8
         self.size, self.memory_size = len(parameters.start), memory_size
-        self._names, self._parts = parameters.names, distribution.parts
+        self._names, self._shape = parameters.names, self._shape_for(distribution)
         self._compiled = _Compiled()
 
     @property
@@ -55,40 +52,44 @@ class Law(Layers):
         return False
 
     def pass_address(self, name: str, dtype: np.dtype[Any]) -> int:
-        return self._address(name, dtype, lambda: pass_arguments(name, dtype))
+        return _law_pass(name, dtype, self._shape)
 
-    def replay(self, params: Array, observation: Array, memory: Array) -> tuple[Array, int]:
-        """The action that the function writes, and what it raises, for `explained`, or else 0."""
-        out = np.zeros(sum(part.actions.size for part in self._parts))
+    def record(self, params: Array, memories: Array = NO_MEMORIES, **passes: bool) -> Network:
+        address = np.array(self._kernels.addresses)
+        return super().record(params, memories, **passes)._replace(shapes=address)
+
+    def replay(self, params: Array, observation: Array, memory: Array) -> Array:
+        """The action that the function writes. If it raises, so does this, naming the line."""
+        out, kernels = np.zeros(len(self._shape.choices)), self._kernels
         arrays = *(each.astype(np.float64) for each in (observation, params, memory)), out
-        return out, call_with_arrays(self._address("fault", out.dtype, lambda: arrays), *arrays)
+        law = described(self.mean)
+        problem = f"{law} gave no finite action for {observation}"
+        if fault := call_with_arrays(kernels.addresses[0], *arrays):
+            message, cause = kernels.explained(fault, lambda cause: law)
+            raise ValueError(f"{problem}: {message}") from cause
+        if not np.isfinite(out).all():
+            raise ValueError(problem)
+        return out
 
-    def _shape(self) -> LawShape:
-        choices = np.concatenate([part.actions.choices for part in self._parts])
-        lowest = np.concatenate([part.actions.low for part in self._parts]).astype(np.float64)
+    def _shape_for(self, distribution: Distribution) -> LawShape:
+        parts = distribution.parts
+        choices = np.concatenate([part.actions.choices for part in parts])
+        lowest = np.concatenate([part.actions.low for part in parts]).astype(np.float64)
         widths = [
             part.actions.choices if isinstance(part, Categorical) else [1] * part.actions.size
-            for part in self._parts
+            for part in parts
         ]
-        named = named_tuple(self._names) if self._names else None
-        sizes = self.inputs, self.size, self.memory_size
-        return LawShape(*sizes, named, choices, lowest, np.concatenate(widths))
+        each = choices, np.where(choices, lowest, 0), np.concatenate(widths)
+        return LawShape(
+            self.inputs, self.size, self.memory_size, *(tuple(x.tolist()) for x in each)
+        )
 
-    def _address(
-        self, name: str, dtype: np.dtype[Any], examples: Callable[[], tuple[object, ...]]
-    ) -> int:
-        compiled = self._compiled
-        if not compiled:
-            from fastpg.kernels.laws import law_passes
-
-            code = UserCode()
-            passes = law_passes(code.strict(self.mean), self._shape())
-            compiled.update(passes, code=code)
-        if (name, dtype) not in compiled:
-            compiled[name, dtype] = compiled["code"].compile(
-                compiled[name], examples(), [self.mean]
-            )
-        return int(compiled[name, dtype])
+    @property
+    def _kernels(self) -> UserKernels:
+        if not self._compiled:
+            named = named_tuple(self._names) if self._names else None
+            self._compiled.append(user_kernels("laws.users", self.mean, self._shape, named))
+        return self._compiled[0]
 
     def is_constant(self, params: Array) -> bool:
         """Even with parameters of 0, it may do anything."""
@@ -113,7 +114,12 @@ class Law(Layers):
         return units
 
 
-class _Compiled(dict[Any, Any]):
+@functools.cache
+def _law_pass(name: str, dtype: np.dtype[Any], shape: LawShape) -> int:
+    return kernel("laws.law_pass", name, shape).address(*pass_arguments(name, dtype))
+
+
+class _Compiled(list[UserKernels]):
     """Machine code, which copies share and other processes make for themselves."""
 
     def __deepcopy__(self, memo: Any) -> Self:
@@ -228,13 +234,7 @@ class FunctionPolicy(Policy):
         rows, law = decisions.observations.astype(np.float64), described(self.model.mean)
         for row, observation in enumerate(rows if np.isfinite(rows).all() else ()):
             memory = memories[row] if memories.size else np.zeros(self.model.memory_size)
-            action, fault = self.model.replay(self.params, observation, memory)
-            problem = f"{law} gave no finite action for {observation}"
-            if fault:
-                message, cause = explained(fault, lambda cause: law)
-                raise ValueError(f"{problem}: {message}") from cause
-            if not np.isfinite(action).all():
-                raise ValueError(problem)
+            action = self.model.replay(self.params, observation, memory)
             if not self._allows(action, decisions.masks[row]):
                 raise ValueError(
                     f"{law} chose {action} for {observation}, which is not in "

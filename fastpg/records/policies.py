@@ -65,17 +65,16 @@ class Network(NamedTuple):
 class LawShape(NamedTuple):
     """What a law is compiled for. The last three have an entry for each number in the action.
 
-    `named` is the named tuple in which it gets its parameters, if it does. A number has `choices`
-    values from `lowest` up, or 0 if it is an amount, and takes `widths` of the model's outputs.
+    A number has `choices` values from `lowest` up, or 0 if it is an amount, and takes `widths` of
+    the model's outputs.
     """
 
     inputs: int
     size: int
     memory: int
-    named: type | None
-    choices: Buffer
-    lowest: Buffer
-    widths: Buffer
+    choices: tuple[int, ...]
+    lowest: tuple[float, ...]
+    widths: tuple[int, ...]
 
 
 class LinkedNetwork(Network):

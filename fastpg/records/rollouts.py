@@ -11,6 +11,10 @@ LARGEST_UNROLLED = 128  # a simulator's longer vectors are looped over, not held
 # Why a rollout stopped early.
 SIMULATOR_FAILED, BAD_OBSERVATION, BAD_REWARD, BAD_ACTION, ENDLESS_EPISODE = range(1, 6)
 
+# A group's whereabouts: those of the simulator's latest call, and how many calls it has had.
+EPISODE, STEP, CALLS = range(3)
+WHEREABOUTS_SIZE = 16  # so that no two share a cache line
+
 
 class Block(NamedTuple):
     """The instances that one call of a simulator resets or steps: `fastpg_block` in fastpg.h."""
@@ -85,6 +89,7 @@ class Plan(NamedTuple):
     keep_steps: int
     metric_words: Buffer  # of a state, to copy to the tape after each step
     failures: Buffer
+    whereabouts: Buffer  # a row for each group
 
 
 class Groups(NamedTuple):

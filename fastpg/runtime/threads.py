@@ -1,6 +1,7 @@
 """The thread count, and the lazy pool of helpers that share a kernel's tasks with its caller."""
 
 import contextlib
+import contextvars
 import functools
 import os
 from collections.abc import Callable
@@ -17,6 +18,7 @@ MAX_THREADS = 1024
 SECONDS_PER_THREAD = 50e-6
 
 _chosen_threads: int | None = None
+_works_alone = contextvars.ContextVar("works_alone", default=False)
 
 
 def set_num_threads(n: int) -> None:
@@ -44,9 +46,14 @@ def _requested_threads() -> int | None:
 
 def threads_for(seconds: float) -> int:
     """How many threads are worth using on work that takes one thread about this long."""
-    if seconds < 2 * SECONDS_PER_THREAD:
+    if seconds < 2 * SECONDS_PER_THREAD or _works_alone.get():
         return 1
     return min(int(seconds / SECONDS_PER_THREAD), usable_threads())
+
+
+def work_alone() -> None:
+    """Keep this thread's kernels to itself, since every other core has work of its own."""
+    _works_alone.set(True)
 
 
 def usable_threads() -> int:

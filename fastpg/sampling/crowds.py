@@ -2,7 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import require_memory
 from fastpg.runtime.state import State
 from fastpg.sampling import tapes
-from fastpg.sampling.collector import Collector, Salvage, gathered
+from fastpg.sampling.collector import Collector
 from fastpg.sampling.flights import Flights, Outcome
+from fastpg.sampling.local import Salvage, gathered
 from fastpg.sampling.running import EPISODE_CAP, endless_episode
 
 _COMPILED_WORLDS = 256  # enough to hide the Python between their steps
@@ -27,10 +29,8 @@ class CrowdCollector(Collector):
 
     serves_crowds = True
 
-    def __init__(
-        self, env: EnvLike, *, num_envs: int | None, seed: int | None, metrics: Sequence[str]
-    ) -> None:
-        super().__init__(env, num_envs=num_envs, seed=seed, metrics=metrics)
+    def __init__(self, env: EnvLike, **options: Any) -> None:
+        super().__init__(env, **options)
         self._worlds: Worlds | None = None
         self._flights, self._numbers = Flights(), np.zeros(0, np.int64)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -12,27 +12,16 @@ from fastpg.envs.registry import as_simulator
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import whole_number
+from fastpg.runtime.pools.base import Pool
 from fastpg.sampling.collector import Collector
 from fastpg.sampling.crowds import CrowdCollector
 
 _EPISODES_AT_ONCE = 256  # whose steps are held while their metrics are summed
 
 
-def make_collector(
-    env: EnvLike,
-    executor: Executor | None,
-    *,
-    num_envs: int | None = None,
-    seed: int | None,
-    metrics: Sequence[str] = (),
-) -> Collector:
+def make_collector(env: EnvLike, **options: Any) -> Collector:
     simulator = as_simulator(env)
-    if executor is None:
-        kind = CrowdCollector if simulator.seats else Collector
-        return kind(simulator, num_envs=num_envs, seed=seed, metrics=metrics)
-    from fastpg.sampling.remote import RemoteCollector
-
-    return RemoteCollector(simulator, executor, num_envs=num_envs, seed=seed, metrics=metrics)
+    return (CrowdCollector if simulator.seats else Collector)(simulator, **options)
 
 
 def rollout(
@@ -43,7 +32,8 @@ def rollout(
     steps: int | None = None,
     num_envs: int | None = None,
     seed: int | None = None,
-    executor: Executor | None = None,
+    workers: int | None = None,
+    executor: Executor | Pool | None = None,
     metrics: Sequence[str] = (),
 ) -> Batch:
     """Run a policy from fresh episodes, and record every step. Give one of the two budgets.
@@ -60,8 +50,10 @@ def rollout(
     num_envs : int, optional
         Copies of the environment: by default 1 for `steps`.
     seed : int, optional
+    workers : int, optional
+        Step a Python simulator in this many processes, with the same result.
     executor : concurrent.futures.Executor, optional
-        Runs the episodes in other processes, with the same result.
+        Or in these processes, such as a Dask cluster's.
     metrics : sequence of str
         Fields of the state, or keys of the `info`, to record after each step.
 
@@ -76,7 +68,8 @@ def rollout(
     >>> fastpg.rollout("Pendulum-v1", policy, episodes=3, seed=0)
     <Batch of 3 episodes, 600 steps>
     """
-    with make_collector(env, executor, num_envs=num_envs, seed=seed, metrics=metrics) as collector:
+    where = {"workers": workers, "executor": executor}
+    with make_collector(env, num_envs=num_envs, seed=seed, metrics=metrics, **where) as collector:
         return collector.collect(policy, episodes=episodes, steps=steps)
 
 
@@ -89,7 +82,8 @@ def evaluate(
     steps: int | None = ...,
     seed: int | None = ...,
     deterministic: bool = ...,
-    executor: Executor | None = ...,
+    workers: int | None = ...,
+    executor: Executor | Pool | None = ...,
     metrics: None = ...,
 ) -> Array: ...
 @overload
@@ -101,7 +95,8 @@ def evaluate(
     steps: int | None = ...,
     seed: int | None = ...,
     deterministic: bool = ...,
-    executor: Executor | None = ...,
+    workers: int | None = ...,
+    executor: Executor | Pool | None = ...,
     metrics: Sequence[str],
 ) -> dict[str, Array]: ...
 def evaluate(
@@ -112,7 +107,8 @@ def evaluate(
     steps: int | None = None,
     seed: int | None = None,
     deterministic: bool = False,
-    executor: Executor | None = None,
+    workers: int | None = None,
+    executor: Executor | Pool | None = None,
     metrics: Sequence[str] | None = None,
 ) -> Array | dict[str, Array]:
     """Score a policy on fresh episodes, keeping none of their steps.
@@ -129,8 +125,10 @@ def evaluate(
         One seed gives any two policies the same episodes.
     deterministic : bool
         Take the likeliest action instead of sampling.
+    workers : int, optional
+        Step a Python simulator in this many processes, with the same result.
     executor : concurrent.futures.Executor, optional
-        Runs the episodes in other processes, with the same result.
+        Or in these processes, such as a Dask cluster's.
     metrics : sequence of str, optional
         Score these too, in the same way as the reward.
 
@@ -147,7 +145,8 @@ def evaluate(
     22
     """
     runs = whole_number("episodes", episodes)
-    with make_collector(env, executor, seed=seed, metrics=metrics or ()) as collector:
+    where = {"workers": workers, "executor": executor}
+    with make_collector(env, seed=seed, metrics=metrics or (), **where) as collector:
         if "returns" in (names := collector.metrics.names):
             raise ValueError("a metric cannot be called returns")
         if steps is not None:

@@ -1,161 +1,106 @@
-"""Rollouts on a `concurrent.futures` executor.
+"""Tasks of collecting, and what a worker does with them.
 
-A task carries all that it needs and leaves nothing behind, so it gives the same bits on any worker
-and can be run again if one dies.
+A task that carries its collector's state leaves nothing behind, so it gives the same bits on any
+worker and can be run again if one dies. Open episodes that cannot be saved stay with their worker.
 """
 
+import atexit
+import collections
 import dataclasses
-import functools
-import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
-from typing import Generic, TypeAlias, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import cloudpickle
-import numpy as np
 
-from fastpg.data.batch import Batch, join_environments
-from fastpg.envs.kinds import EnvLike
-from fastpg.envs.simulator import Overflow
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import State
-from fastpg.sampling.collector import Collector, Salvage, Trial, gathered, run_trial
+from fastpg.sampling.local import LocalCollector, Share
 
 Result = TypeVar("Result")
-_Method: TypeAlias = Callable[[Collector, Policy, int], Result]
+Method: TypeAlias = Callable[[LocalCollector, Policy, int], Result]
 
-MOST_TASKS = 64
+_MOST_KEPT = 64
 
 
-class RemoteCollector(Collector):
-    """Keeps the random state and the open episodes here, and has workers do the stepping."""
+class Setting(NamedTuple):
+    """What the tasks of one batch have in common. The first two are pickled."""
 
-    def __init__(
-        self,
-        env: EnvLike,
-        executor: Executor,
-        *,
-        num_envs: int | None,
-        seed: int | None,
-        metrics: Sequence[str],
-    ) -> None:
-        super().__init__(env, num_envs=num_envs, seed=seed, metrics=metrics)
-        if self.simulator.borrowed is not None:
-            raise ValueError("workers cannot step your own object; pass a function that makes one")
-        if not hasattr(executor, "submit"):
-            raise ValueError(f"executor must be a concurrent.futures executor, not {executor!r}")
-        self._executor = executor
-        self._pickled_policy: tuple[Policy | None, bytes] = None, b""
+    env: bytes
+    policy: bytes
+    learnt: State
+    metrics: tuple[str, ...]
+    noise_hold: int
 
-    def collect_episodes(
-        self,
-        policy: Policy,
-        episodes: int,
-        salvage: Salvage | None = None,
-        deterministic: bool = False,
-    ) -> Batch:
-        collect = functools.partial(Collector.collect_episodes, deterministic=deterministic)
-        results = self._results(policy, self._episode_tasks(collect, episodes))
-        return gathered((batch for batch, _ in results), salvage)
 
-    def collect_trials(
-        self, policy: Policy, trials: Sequence[Trial], episodes: int = 1
-    ) -> Iterator[Batch | Overflow]:
-        runs = [functools.partial(run_trial, trial) for trial in trials]
-        tasks = [task for run in runs for task in self._episode_tasks(run, episodes)]
-        return (result for result, _ in self._results(policy, tasks))
-
-    def returns(self, policy: Policy, episodes: int, deterministic: bool = False) -> Array:
-        score = functools.partial(Collector.returns, deterministic=deterministic)
-        tasks = self._episode_tasks(score, episodes)
-        return np.concatenate([returns for returns, _ in self._results(policy, tasks)])
-
-    def collect_steps(self, policy: Policy, steps: int, deterministic: bool = False) -> Batch:
-        if not self.simulator.resumable:
-            raise ValueError(
-                f"the state of {self.simulator.name} cannot be sent to workers in mid-episode; "
-                "with an executor, give the budget in episodes"
-            )
-        count, state, tasks = self.num_envs or 1, self.state(), []
-        collect = functools.partial(Collector.collect_steps, deterministic=deterministic)
-        for start, stop in _shares(count):
-            fleet = state["fleet"] and {k: v[start:stop] for k, v in state["fleet"].items()}
-            tasks.append(
-                _Task(collect, steps, state | {"fleet": fleet}, stop - start, (start, count))
-            )
-        batches, states = zip(*self._results(policy, tasks), strict=True)
-        fleets = [each["fleet"] for each in states]
-        joined = {name: np.concatenate([fleet[name] for fleet in fleets]) for name in fleets[0]}
-        self.restore(state | {"fleet": joined})
-        return join_environments(batches)
-
-    def _episode_tasks(self, method: _Method[Result], episodes: int) -> list["_Task[Result]"]:
-        self.drop_open_episodes()
-        state, first = self.state(), self.first_episode
-        self.first_episode += episodes
-        return [
-            _Task(method, stop - start, state | {"first_episode": first + start})
-            for start, stop in _shares(episodes)
-        ]
-
-    def _results(
-        self, policy: Policy, tasks: list["_Task[Result]"]
-    ) -> Iterator[tuple[Result, State]]:
-        self.require_fit(policy)
-        # The policy is pickled once, and then only its numbers, so workers keep what they compile.
-        if self._pickled_policy[0] is not policy:
-            self._pickled_policy = policy, cloudpickle.dumps(policy)
-        env, pickled = cloudpickle.dumps(self.simulator.description), self._pickled_policy[1]
-        work = functools.partial(
-            _work, env, self.metrics.names, pickled, policy.state(), self.noise_hold
-        )
-        futures = [self._executor.submit(work, task) for task in tasks]
-        try:
-            for future in futures:
-                yield future.result()
-        except BaseException:
-            for future in futures:
-                future.cancel()
-            raise
+class Done(NamedTuple, Generic[Result]):
+    result: Result
+    state: State
+    open_episodes: Array | None
 
 
 @dataclasses.dataclass
-class _Task(Generic[Result]):
-    """Call `method(collector, policy, amount)` on a collector that is in this `state`."""
+class Task(Generic[Result]):
+    """Call `method(collector, policy, amount)`, on a collector that is in this `state`.
 
-    method: _Method[Result]
+    The collector is the one that is kept for the `tenant`, if there is one. With no `state` it goes
+    on from where it stopped, and the result is None if it is not there.
+    """
+
+    method: Method[Result]
     amount: int
-    state: State
-    num_envs: int | None = None
-    share: tuple[int, int] | None = None
+    state: State | None
+    share: Share | None = None
+    tenant: str | None = None
+
+    def run(self, setting: Setting) -> Done[Result] | None:
+        key = self.tenant or (threading.get_ident(), setting.env, setting.metrics)
+        if (kept := _kept.pop(key, None)) is None and self.state is None:
+            return None
+        if kept is None:
+            collector = LocalCollector(cloudpickle.loads(setting.env), metrics=setting.metrics)
+            kept = _Kept(collector)
+        _keep(key, kept)
+        collector, policy = kept.collector, kept.policy_like(setting.policy)
+        policy.restore(setting.learnt)
+        collector.noise_hold = setting.noise_hold
+        if self.state is not None:
+            collector.share = self.share
+            collector.num_envs = None if self.share is None else len(self.share.episodes)
+            collector.restore(self.state)
+        result = self.method(collector, policy, self.amount)
+        return Done(result, collector.state(), collector.open_episodes)
 
 
-def _shares(count: int) -> list[tuple[int, int]]:
-    tasks = min(count, MOST_TASKS)
-    return list(itertools.pairwise(count * task // tasks for task in range(tasks + 1)))
+@dataclasses.dataclass
+class _Kept:
+    """Making a simulator can be costly, and so can unpickling a policy."""
+
+    collector: LocalCollector
+    policy: tuple[bytes, Policy] | None = None
+
+    def policy_like(self, pickled: bytes) -> Policy:
+        if self.policy is None or self.policy[0] != pickled:
+            self.policy = pickled, cloudpickle.loads(pickled)
+        return self.policy[1]
 
 
-@functools.lru_cache(maxsize=64)
-def _unpickled(
-    thread: int, env: bytes, metrics: tuple[str, ...], policy: bytes
-) -> tuple[Collector, Policy]:
-    """Each worker thread keeps its own, since making a simulator can be costly too."""
-    return Collector(cloudpickle.loads(env), metrics=metrics), cloudpickle.loads(policy)
+_kept: collections.OrderedDict[Hashable, _Kept] = collections.OrderedDict()
 
 
-def _work(
-    env: bytes,
-    metrics: tuple[str, ...],
-    pickled_policy: bytes,
-    learnt: State,
-    noise_hold: int,
-    task: _Task[Result],
-) -> tuple[Result, State]:
-    collector, policy = _unpickled(threading.get_ident(), env, metrics, pickled_policy)
-    policy.restore(learnt)
-    collector.num_envs, collector.share = task.num_envs, task.share
-    collector.noise_hold = noise_hold
-    collector.restore(task.state)
-    return task.method(collector, policy, task.amount), collector.state()
+def _keep(key: Hashable, kept: _Kept) -> None:
+    _kept[key] = kept
+    while len(_kept) > _MOST_KEPT:
+        _kept.popitem(last=False)  # another thread may be using it, so it is not closed
+
+
+def evict(tenant: Hashable) -> None:
+    if kept := _kept.pop(tenant, None):
+        kept.collector.close()
+
+
+@atexit.register
+def _close_all() -> None:
+    for key in list(_kept):
+        evict(key)

@@ -12,6 +12,7 @@ from fastpg.envs.builtin import BuiltInEnv
 from fastpg.envs.simulator import Instances, Overflow, Simulator, SimulatorError
 from fastpg.policies.base import Policy
 from fastpg.records import Decisions, Endings, Fleet, Groups, Plan, Tape
+from fastpg.runtime import whereabouts
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.threads import threads_for
 from fastpg.sampling.tapes import blank_decisions, blank_endings
@@ -32,6 +33,8 @@ def endless_episode(name: str) -> ValueError:
 
 def _strip(simulator: Simulator) -> int:
     """How many instances to step in one call. Ctrl-C is noticed only between calls."""
+    if whereabouts.are_watched() and not (simulator.thread_safe or simulator.fixed_count):
+        return 1  # so that a crash can be put down to one episode
     return simulator.fixed_count or max(
         int(_SECONDS_PER_SIMULATOR_CALL / simulator.step_seconds), 1
     )
@@ -75,6 +78,10 @@ class Run:
         self._simulator, self._instances, self._fleet = simulator, instances, fleet
         self._policy, self.records = policy, policy.records(memories=fleet.memories)
         count, observations = len(fleet.states), simulator.observation_format
+        seconds = simulator.step_seconds + policy.model.sample_seconds
+        expected_steps = count * steps + episodes * min(simulator.max_steps or 50, 50)
+        self.threads = threads_for(seconds * expected_steps) if simulator.thread_safe else 1
+        bounds = self._group_bounds(count, seconds)
         self.plan = Plan(
             *keys,
             deterministic=bool(deterministic),
@@ -93,11 +100,8 @@ class Run:
             keep_steps=keep_steps,
             metric_words=metric_words,
             failures=np.zeros(1, np.int64),
+            whereabouts=whereabouts.for_groups(len(bounds) - 1),
         )
-        seconds = simulator.step_seconds + policy.model.sample_seconds
-        expected_steps = count * steps + episodes * min(simulator.max_steps or 50, 50)
-        self.threads = threads_for(seconds * expected_steps) if simulator.thread_safe else 1
-        bounds = self._group_bounds(count, seconds)
         counters = np.zeros((len(Groups._fields), len(bounds) - 1), np.int64)
         self.groups = Groups._make(counters)
         self.groups.first[:] = bounds[:-1]

@@ -34,7 +34,7 @@ Report: TypeAlias = Mapping[str, float]  # what an update measured, by column of
 
 POLICY_SHAPE = ("hidden", "activation", "std")
 _NOT_OPTIONS = {"steps", "episodes", "history", "key", "name", "notes", "options", "saved", "state"}
-_COLLECTING = ("env", "seed", "num_envs", "executor", "metrics", "limits")
+_COLLECTING = ("env", "seed", "num_envs", "workers", "executor", "metrics", "limits")
 
 
 class Quota(NamedTuple):
@@ -92,7 +92,12 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
     num_envs: Option[int | None] = Option(
         None, "Copies of the environment that run side by side.", optional(whole_number)
     )
-    executor: Option[Executor | None] = Option(None, "Runs the episodes in other processes.")
+    workers: Option[int | None] = Option(
+        None,
+        "Processes that step a Python simulator. The command line's default is one for each core.",
+        optional(functools.partial(whole_number, least=0)),
+    )
+    executor: Option[Executor | None] = Option(None, "Or these, such as a Dask cluster's.")
     metrics: Option[Sequence[str]] = Option(
         (), "Fields of the state, or keys of the info, to add to the history.", metric_names
     )
@@ -248,7 +253,8 @@ class Algorithm(Configurable, Stateful, abc.ABC, kw_only=False):
         self.history.require_room_for(self.measured)
         self.collector = make_collector(
             self.simulator,
-            self.executor,
+            workers=self.workers,
+            executor=self.executor,
             num_envs=self.num_envs or self.simulator.fixed_count or self.default_envs,
             seed=derive_seeds(self.seed, 3)[0],
             metrics=self.measured,

@@ -21,7 +21,7 @@ VERSION = 4
 
 POLICIES = {kind.__name__: kind for kind in STANDARD_POLICIES}
 
-_SAVED_APART = ("env", "policy", "executor", "limits", *POLICY_SHAPE)
+_SAVED_APART = ("env", "policy", "workers", "executor", "limits", *POLICY_SHAPE)
 
 
 def write_checkpoint(agent: Algorithm, path: PathLike) -> None:

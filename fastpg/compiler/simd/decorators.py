@@ -14,10 +14,12 @@ from llvmlite import ir
 from numba import types
 from numba.core.base import BaseContext
 from numba.core.registry import CPUDispatcher
+from numba.core.typed_passes import NopythonRewrites
 from numba.core.typing import Signature
 from numba.extending import lower_builtin, models, overload, register_model, type_callable
 from numpy.typing import DTypeLike
 
+from fastpg.compiler.drafts import drafting
 from fastpg.compiler.kinds import Kind
 from fastpg.compiler.simd import values
 from fastpg.compiler.simd.values import (
@@ -36,6 +38,7 @@ _StandIn: typing.TypeAlias = "Operand | Address | tuple[_StandIn, ...] | None"
 # Spelled out because Numba otherwise inherits options, fastmath above all, from the caller.
 OPTIONS: dict[str, bool | str] = {"error_model": "numpy", "fastmath": False, "boundscheck": False}
 _NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_KernelCompiler = drafting(replaced={NopythonRewrites: []})  # which are for whole arrays
 
 _NUMBA_TYPES = {
     values.BOOL: types.boolean,
@@ -84,7 +87,7 @@ def jit(function: Function, **options: bool | str) -> Function:
     """Compile in nopython mode, to be called from other kernels only."""
     chosen = {"nopython": True, **_NO_WRAPPERS, **OPTIONS, **options}
     plain = getattr(function, "py_func", function)
-    return cast(Function, _OncePerType(plain, targetoptions=chosen))
+    return cast(Function, _OncePerType(plain, targetoptions=chosen, pipeline_class=_KernelCompiler))
 
 
 def spliced(function: Function) -> Function:
@@ -132,7 +135,7 @@ def by_types(choose: Callable[..., Callable[..., object] | None]) -> Callable[..
     def generic(*arguments: object) -> object:
         raise NotImplementedError("only kernels can call this")
 
-    options = _NO_WRAPPERS | OPTIONS | {"forceinline": True}
+    options = _NO_WRAPPERS | OPTIONS | {"forceinline": True, "pipeline_class": _KernelCompiler}
     overload(generic, jit_options=options, strict=False)(choose)
     return generic
 

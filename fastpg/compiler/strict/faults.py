@@ -5,9 +5,7 @@ Any code from 1 up means the same to Numba, so a user's function returns one tha
 A fault holds the pointer above the code, and is 0 if nothing was raised.
 """
 
-import linecache
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numba
 from llvmlite import ir
@@ -24,36 +22,22 @@ UNPLACED: int = RETCODE_USEREXC.constant  # the status of an exception that has 
 _CODE_BITS = 15  # a word's 64, less 48 for the address and 1 for the sign, which is ignored
 
 
-class Place(NamedTuple):
-    function: str
-    file: str
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.function}() at {self.file}:{self.line}"
-
-    @property
-    def source(self) -> str:
-        return linecache.getline(self.file, self.line).strip()
+STATUS_CODES: dict[tuple[str, str, int], int] = {}  # by function, file and line
 
 
-_codes: dict[Place, int] = {}
-
-
-def status_code(place: Place) -> int:
-    code = _codes.setdefault(place, UNPLACED + 1 + len(_codes))
+def status_code(function: str, file: str, line: int) -> int:
+    code = STATUS_CODES.setdefault((function, file, line), UNPLACED + 1 + len(STATUS_CODES))
     return code if code < 2**_CODE_BITS else UNPLACED
 
 
-def read(fault: int) -> tuple[Exception, Place | None]:
-    """What was raised, and the innermost line of a user's that it left. Read a fault only once."""
+def read(fault: int) -> tuple[Exception, int]:
+    """What was raised, and the status code of the line that it left. Read a fault only once."""
     address, code = divmod(fault % 2**63, 2**_CODE_BITS)
-    place = next((place for place, each in _codes.items() if each == code), None)
     try:
         _raise_described(address)
     except Exception as error:
-        return error.with_traceback(None), place
-    return RuntimeError("an exception that compiled code cannot describe"), place
+        return error.with_traceback(None), code
+    return RuntimeError("an exception that compiled code cannot describe"), code
 
 
 @intrinsic  # type: ignore[untyped-decorator]

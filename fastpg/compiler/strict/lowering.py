@@ -2,7 +2,6 @@
 
 import enum
 import functools
-import hashlib
 import operator
 from collections.abc import Callable, Sequence
 
@@ -20,27 +19,18 @@ from numba.core.typed_passes import NativeLowering
 from numba.core.typing import Signature
 from numba.core.untyped_passes import InlineClosureLikes, InlineInlinables
 
+from fastpg.compiler import tables
+from fastpg.compiler.drafts import drafting
 from fastpg.compiler.kinds import Kind
-from fastpg.compiler.simd.values import emitting_into
-from fastpg.compiler.strict.faults import UNPLACED, Place, status_code
+from fastpg.compiler.simd.values import BYTE, emitting_into
+from fastpg.compiler.strict.faults import UNPLACED, status_code
 from fastpg.compiler.strict.guards import GUARDS, Operation
 from fastpg.compiler.strict.unbound import CheckReads
 from fastpg.compiler.strict.unrolling import unroll_hints
 from fastpg.compiler.strict.wrapping import exact_statements
 from fastpg.runtime.arrays import Array
 
-_LARGEST_EMBEDDED = 10**6  # bytes; Numba points into a larger or strided array, and copies the rest
-
-# Machine code holds the addresses of these, and is never unloaded.
-_frozen_arrays: dict[tuple[object, ...], Array] = {}
-_environments: list[object] = []
-
-
-def _frozen(array: Array) -> Array:
-    """A private copy, which all functions that name an equal array share."""
-    copy = array.copy(order="A")
-    digest = hashlib.sha256(copy.ravel(order="A").view(np.uint8).data).digest()
-    return _frozen_arrays.setdefault((digest, copy.dtype, copy.shape, copy.strides), copy)
+_environments: list[object] = []  # machine code holds their addresses, and is never unloaded
 
 
 class _StandaloneLower(Lower):  # type: ignore[misc]
@@ -58,11 +48,19 @@ class _StandaloneLower(Lower):  # type: ignore[misc]
             # Numba would take the original's address, without asking its type for the copy.
             named = types.Dispatcher(value)
             return self.context.cast(builder, self._constant(builder, named, value), named, kind)
-        if isinstance(value, np.ndarray) and (
-            kind.layout == "A" or value.nbytes > _LARGEST_EMBEDDED
-        ):
-            value = _frozen(value)
+        if isinstance(value, np.ndarray) and tables.is_table(value):
+            return self._table(builder, kind, value)
         return CPUContext.get_constant_generic(self._unguarded, builder, kind, value)
+
+    def _table(self, builder: ir.IRBuilder, kind: Kind, array: Array) -> ir.Value:
+        symbol, table = tables.frozen(array)
+        data = self.module.globals.get(symbol) or ir.GlobalVariable(self.module, BYTE, symbol)
+
+        def linked(builder: ir.IRBuilder, address: int, info: str) -> ir.Value:
+            return data if address == table.ctypes.data else data.type(None)  # or no Python object
+
+        context = self._unguarded.subtarget(add_dynamic_addr=linked)
+        return context.make_constant_array(builder, kind, table)
 
     def _environment(self, builder: ir.IRBuilder, return_pyobject: bool = False) -> object:
         """What `print`, and `raise` with run-time values, need to make Python objects."""
@@ -155,7 +153,7 @@ class _StrictLower(_StandaloneLower):
         if isinstance(code, ir.Constant) and code.constant != UNPLACED:
             return return_plainly(code)
         name = self.fndesc.qualname.rpartition(".")[2]
-        here = code.type(status_code(Place(name, self.loc.filename, self.loc.line)))
+        here = code.type(status_code(name, self.loc.filename, self.loc.line))
         unplaced = self.builder.icmp_signed("==", code, code.type(UNPLACED))
         return return_plainly(self.builder.select(unplaced, here, code))
 
@@ -211,17 +209,4 @@ _REPLACED_STAGES: dict[Origin, dict[type, list[type]]] = {
 @functools.cache
 def pipeline_like(compiler: type, origin: Origin) -> type:
     """A Numba compiler class with our stages in place of some of its own."""
-
-    class Pipeline(compiler):  # type: ignore[misc]
-        def define_pipelines(self) -> object:
-            pipelines = super().define_pipelines()
-            for pipeline in pipelines:
-                pipeline.passes = [
-                    (replacement, description)
-                    for stage, description in pipeline.passes
-                    for replacement in _REPLACED_STAGES[origin].get(stage, [stage])
-                ]
-                pipeline.finalize()
-            return pipelines
-
-    return Pipeline
+    return drafting(compiler, _REPLACED_STAGES[origin])

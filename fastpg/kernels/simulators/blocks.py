@@ -19,6 +19,7 @@ from fastpg.compiler.simd.values import BYTE, FLOAT64, INT64, Pointer, as_float,
 from fastpg.compiler.strict.faults import attempt
 from fastpg.compiler.strict.named import leading_numbers, record_reader, tuple_reader
 from fastpg.compiler.strict.results import nothing, outcome, read_only, share_outcome
+from fastpg.compiler.user_code import MachineCode, UserCode
 from fastpg.kernels.simulators.generator import generator_on
 from fastpg.kernels.simulators.one_hot import OneHot
 from fastpg.records import LARGEST_UNROLLED, Block, Sizes
@@ -223,6 +224,32 @@ def block_function(
         return completed
 
     return run
+
+
+def users(
+    code: UserCode,
+    own: dict[str, Any],
+    sizes: Sizes,
+    example: Block,
+    parts: tuple[list[range], str] | None,
+    described: dict[str, Any],
+) -> list[MachineCode]:
+    """The block forms of a user's `reset` and `step`. The rest of `Source` is `described`."""
+    strict = {role: each and code.strict(each) for role, each in own.items()}
+    source = Source(
+        observe=strict["observe"],
+        action_mask=strict["action_mask"],
+        one_hot=OneHot(*parts) if parts else None,
+        **described,
+    )
+    return [
+        code.compile(
+            block_function(sizes, strict[role], role == "step", source),
+            (example,),
+            [own[each] for each in (role, "observe", "action_mask") if own[each]],
+        )
+        for role in ("reset", "step")
+    ]
 
 
 def built_in(name: str, sizes: Sizes, function: str) -> Callable[[Block], int]:

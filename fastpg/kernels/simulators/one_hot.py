@@ -1,10 +1,8 @@
 """Turns the numbers that a simulator observes into the row that Gymnasium would flatten them to."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from fastpg.compiler.simd.decorators import jit
 from fastpg.compiler.simd.values import Pointer
@@ -14,25 +12,12 @@ class NotInSpace(ValueError):
     """A simulator observed something that its space does not hold."""
 
 
-def _choices(space: spaces.Space[Any]) -> list[range]:
-    """For each number of an observation, the values it can take, or none if it is not discrete."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.values() if isinstance(space, spaces.Dict) else space
-        return [choices for part in parts for choices in _choices(part)]
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        pairs = zip(np.ravel(space.start).tolist(), np.ravel(counts).tolist(), strict=True)
-        return [range(start, start + count) for start, count in pairs]
-    return [range(0)] * spaces.flatdim(space)
-
-
 class OneHot:
-    """Encodes the `size` numbers of an observation in a space that has parts."""
+    """Encodes the `size` numbers of an observation in a `space` that has parts."""
 
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        self._choices = _choices(space)
+    def __init__(self, choices: list[range], space: str) -> None:
+        self._choices, self.size = choices, len(choices)
         self._complaint = f"the observation is not in {space}; write one number per choice"
-        self.size = len(self._choices)
 
     def encoder(self) -> Callable[[Pointer[float], Pointer[float]], None]:
         starts = np.array([choices.start for choices in self._choices])

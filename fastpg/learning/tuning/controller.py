@@ -12,7 +12,7 @@ from fastpg.learning.tuning.search import Outcome, ParameterSearch
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import State, Stateful
-from fastpg.sampling.collector import Trial
+from fastpg.sampling.local import Trial
 
 # Unless the user chose the noise: its first and its largest s.d., over that of the start's actions.
 _FIRST_NOISE, _MOST_NOISE = 0.25, 1.5

@@ -1,6 +1,7 @@
 """Choosing the next trial, and the parameters that the trials so far vouch for."""
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
@@ -49,6 +50,9 @@ class Outcome(NamedTuple):
     conditions: Array  # empty if they are unknown
 
 
+_LIMITING = threading.RLock()  # the limit is the whole process's, so threads take turns with it
+
+
 @functools.cache
 def _libraries() -> Any:
     import scipy.linalg  # noqa: F401
@@ -62,7 +66,7 @@ def _on_one_thread(method: Callable[Arguments, Result]) -> Callable[Arguments, R
 
     @functools.wraps(method)
     def limited(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        with _libraries().limit(limits=1, user_api="blas"):
+        with _LIMITING, _libraries().limit(limits=1, user_api="blas"):
             return method(*arguments, **keywords)
 
     return limited
