@@ -51,7 +51,7 @@ def run(name, algorithm, seed, budgets, *, as_gymnasium=False, **options):
     for index, budget in enumerate(budgets):
         try:
             agent.learn(episodes=budget - agent.episodes)
-        except (ValueError, fastpg.DivergenceError):  # it ran off to infinity
+        except ValueError, fastpg.DivergenceError:  # it ran off to infinity
             break
         scores[index] = score(agent.policy)
     return scores, scores >= threshold

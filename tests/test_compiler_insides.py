@@ -16,6 +16,7 @@ from numba.core.typing import Signature
 from numba.extending import intrinsic, register_jitable
 
 from fastpg.compiler import cache, kinds, machine
+from fastpg.compiler.fingerprint import Fingerprint
 from fastpg.compiler.objects import kernel_module
 from fastpg.compiler.simd import lanes, memory, values
 from fastpg.compiler.simd.decorators import inline, jit
@@ -52,7 +53,7 @@ def private_names(tree):
                 if re.match(r"numba\.(?!types$|extending\.[a-z])|llvmlite.*\._", name):
                     yield name
         elif isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
-            yield from re.findall("^_[^_].*", node.attr)
+            yield from re.findall("^_(?!_|fields$|make$).*", node.attr)  # named tuples' are public
 
 
 def test_the_list_is_complete_and_current():
@@ -396,3 +397,43 @@ def test_short_loops_are_unrolled(monkeypatch, turns, is_hinted):
     )
     assert strictly(powers)(1, 2) == 2.0**turns
     assert (["llvm.loop.unroll.full"] in hints) == is_hinted
+
+
+def test_a_helper_is_left_as_a_draft():
+    @jit
+    def doubled(x):
+        return x + x
+
+    @jit
+    def quadrupled(x):
+        return doubled(doubled(x))
+
+    def run(numbers):
+        numbers[0] = quadrupled(numbers[0])
+        return 0
+
+    module = kernel_module(run, (np.ones(1),))
+    (draft,) = (each.library for each in quadrupled.overloads.values())
+    assert re.search("call .*doubled", draft.get_llvm_str())
+    assert not re.search("call .*doubled", str(module))
+
+
+def test_a_fingerprint_covers_numbas_options():
+    def caller(decorate):
+        helper = decorate(lambda x: 2 * x)
+        return lambda x: helper(x)
+
+    decorators = [numba.njit, numba.njit("f4(f4)"), numba.njit(fastmath=True)]
+    decorators += [register_jitable, register_jitable(fastmath=True)]
+    digests = [Fingerprint(caller(each)).digest for each in (*decorators, numba.njit)]
+    assert len(set(digests)) == len(decorators)
+
+
+def test_the_runtime_starts_without_compiling(run_python):
+    code = """
+        import llvmlite.binding as llvm
+        from fastpg.compiler.user_cache import _load_numbas_helpers
+        _load_numbas_helpers()
+        print(bool(llvm.address_of_symbol("NRT_MemInfo_alloc_aligned")))
+    """
+    assert run_python(code) == "True\n"

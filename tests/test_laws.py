@@ -52,7 +52,7 @@ def test_memory_lasts_between_batches_and_on_an_executor(remembering):
     with ThreadPoolExecutor(2) as pool:
         for executor in (None, pool):
             options = {"num_envs": 4, "seed": 0}
-            collector = fastpg.sampling.one_off.make_collector("CartPole-v1", executor, **options)
+            collector = fastpg.Collector("CartPole-v1", executor=executor, **options)
             parts = [collector.collect(remembering, steps=15).actions for _ in range(4)]
             np.testing.assert_array_equal(np.concatenate(parts), whole.actions)
 

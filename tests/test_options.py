@@ -62,7 +62,7 @@ CHANGES = {
     "effort": (0.03, REPLAY),
     "capacity": (20, REPLAY),
 }
-OWN_TESTS = {"executor", "metrics", "limits", "hidden", "activation", "std"}
+OWN_TESTS = {"executor", "workers", "metrics", "limits", "hidden", "activation", "std"}
 # These replace a part that has learnt something, which only a new agent can do.
 ONLY_AT_THE_START = {"features", "critic_hidden", "estimator"}
 

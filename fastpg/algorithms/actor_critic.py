@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from fastpg.runtime.checks import fraction, non_negative, positive, whole_number
 from fastpg.training.algorithm import Quota, Report
 from fastpg.training.options import Configurable, Option, Real, function, one_of, optional
 
-CriticMaker: TypeAlias = Callable[[Policy], Critic]
+type CriticMaker = Callable[[Policy], Critic]
 
 _FOR_AVERAGE_REWARD = 8
 _SEARCHERS = 16  # episodes in flight that count in full

@@ -183,7 +183,7 @@ def _workers_for(simulator: Simulator) -> int:
         return 0
     try:
         cloudpickle.dumps(simulator.description)
-    except (TypeError, pickle.PicklingError):
+    except TypeError, pickle.PicklingError:
         return 0
     return usable_threads()
 

@@ -17,7 +17,7 @@ import sys
 import time
 from collections.abc import Hashable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
@@ -53,11 +53,6 @@ def kernel(name: str, *constants: Hashable) -> Kernel:
         return machine.load(code)
 
     return Kernel(load)
-
-
-def kernel_source(name: str) -> Any:
-    path, _, attribute = name.rpartition(".")
-    return getattr(importlib.import_module(f"fastpg.kernels.{path}"), attribute)
 
 
 def cache_directory() -> Path:

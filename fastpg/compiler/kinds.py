@@ -3,11 +3,9 @@
 A `by_types` function is given kinds. It asks about them here, and so needs none of Numba's classes.
 """
 
-from typing import TypeAlias
-
 from numba import types
 
-Kind: TypeAlias = types.Type
+type Kind = types.Type
 
 
 def is_none(kind: Kind) -> bool:

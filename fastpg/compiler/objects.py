@@ -7,7 +7,9 @@ the launcher has packed as 64-bit words.
 import contextlib
 import functools
 import gc
+import importlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import llvmlite.binding as llvm
 import numba
@@ -16,7 +18,6 @@ from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 
 from fastpg.compiler import machine
-from fastpg.compiler.cache import kernel_source
 from fastpg.compiler.simd.decorators import jit, pointer_type
 from fastpg.runtime.signals import signals_deferred
 
@@ -40,13 +41,19 @@ def compile_kernel(
     return bytes(machine.target_machine().emit_object(module))
 
 
+def kernel_source(name: str) -> Any:
+    path, _, attribute = name.rpartition(".")
+    return getattr(importlib.import_module(f"fastpg.kernels.{path}"), attribute)
+
+
 def kernel_module(function: Callable[..., object], examples: tuple[object, ...]) -> llvm.ModuleRef:
     """LLVM code whose one export calls `function` with words that are typed like `examples`."""
     if numba.config.DISABLE_JIT:
         raise RuntimeError("fastpg's kernels only run compiled; unset NUMBA_DISABLE_JIT")
     signature = types.int64(*map(_type_of, examples))
     with signals_deferred(), _without_garbage_collection(), global_compiler_lock:
-        compiled = jit(function, no_cfunc_wrapper=False).get_compile_result(signature)
+        dispatcher: Any = jit(function, no_cfunc_wrapper=False)
+        compiled = dispatcher.get_compile_result(signature)
         name = compiled.fndesc.llvm_cfunc_wrapper_name
         return compiled.library.optimized(functools.partial(_export_only, name))
 

@@ -36,8 +36,10 @@ def user_kernels(name: str, *arguments: object, check_bounds: bool = True) -> Us
     if known and (stored := _read(known)):
         objects, places = stored
     else:
+        from fastpg.compiler.objects import kernel_source
+
         code = UserCode(check_bounds=check_bounds)
-        objects, places = cache.kernel_source(name)(code, *arguments), code.places
+        objects, places = kernel_source(name)(code, *arguments), code.places
         is_covered = known and all(each.__code__ in known.codes for each in code.functions)
         if known and is_covered and all(each.is_portable for each in objects):
             _write(known, objects, places)

@@ -1,7 +1,7 @@
 """Metrics: numbers that a simulator leaves in its state after each step, beside the reward."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from fastpg.runtime.arrays import Array
 
 MOST_METRICS = 32
 
-Metrics: TypeAlias = Mapping[str, Array]
-Fields: TypeAlias = Mapping[str, tuple[np.dtype[Any], int]]  # each one's dtype and byte offset
+type Metrics = Mapping[str, Array]
+type Fields = Mapping[str, tuple[np.dtype[Any], int]]  # each one's dtype and byte offset
 
 
 def metric_names(label: str, names: Iterable[str] | str) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ def state_dtype(state: DTypeLike) -> np.dtype[Any]:
     """The same fields, aligned and padded to whole words."""
     advice = 'state must be a dtype with fields, as in [("day", "i8"), ("position", "f8", 3)]'
     try:
-        given = np.dtype(state)
+        given: np.dtype[Any] = np.dtype(state)
     except TypeError:
         raise ValueError(f"{advice}, not {state!r}") from None
     if not given.names:

@@ -128,7 +128,7 @@ def _checked_member(space: spaces.Space[Any], value: Any) -> Any:
     ):
         return {key: _checked_member(part, value[key]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple) and isinstance(value, Sized) and len(value) == len(space):
-        return tuple(map(_checked_member, space, cast(Any, value)))
+        return tuple(map(_checked_member, space, cast(Any, value), strict=False))
     if isinstance(space, spaces.Dict | spaces.Tuple):
         raise ValueError(f"{value!r} is not an observation in {space}, nor a list of them")
     if space.shape is None:

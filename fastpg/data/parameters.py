@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from fastpg.runtime.arrays import Array, as_array, finite_array
 from fastpg.runtime.checks import finite_number, whole_number
 
-Params: TypeAlias = ArrayLike | Mapping[str, float]
-_Pair: TypeAlias = Sequence[float | None]
-Bounds: TypeAlias = ArrayLike | _Pair | Sequence[_Pair] | Mapping[str, _Pair]
+type Params = ArrayLike | Mapping[str, float]
+type _Pair = Sequence[float | None]
+type Bounds = ArrayLike | _Pair | Sequence[_Pair] | Mapping[str, _Pair]
 
 
 class Parameters(NamedTuple):

@@ -28,7 +28,7 @@ class InfoMetrics:
                 self._unseen.discard(name)
             try:
                 self.rows[slot, column] = 0 if value is None else np.asarray(value, float).item()
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise ValueError(f"the metric {name!r} must be one number, not {value!r}") from None
 
     def warn_of_unseen(self) -> None:

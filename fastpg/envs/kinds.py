@@ -1,7 +1,7 @@
 """All that may be passed as `env`."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import gymnasium
 
@@ -14,7 +14,7 @@ class ParallelEnv(Protocol):
     possible_agents: list[Any]
 
 
-EnvObject: TypeAlias = (
+type EnvObject = (
     Simulator | gymnasium.Env[Any, Any] | gymnasium.vector.VectorEnv[Any, Any, Any] | ParallelEnv
 )
-EnvLike: TypeAlias = str | EnvObject | Callable[[], EnvObject]
+type EnvLike = str | EnvObject | Callable[[], EnvObject]

@@ -93,7 +93,7 @@ class NativeEnv(CompiledEnv):
         else:
             try:
                 memory = np.frombuffer(data, np.uint8)
-            except (TypeError, ValueError, BufferError):
+            except TypeError, ValueError, BufferError:
                 raise ValueError(
                     "data must be a C-contiguous array, bytes, or a ctypes object or pointer, "
                     f"not this {type(data).__name__}"
@@ -159,7 +159,7 @@ class _NativeInstances(Instances):
     def _for_each(
         self, call: Callable[[Array, Array], int], done: str, states: Array, saved: Array
     ) -> None:
-        for code in filter(None, map(call, states, saved)):
+        for code in filter(None, map(call, states, saved, strict=False)):
             reason = self._native.describe_error(code)
             raise SimulatorError(f"{self._native.name} could not be {done}: {reason}", code)
 

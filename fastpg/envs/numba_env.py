@@ -176,7 +176,8 @@ class NumbaEnv(CompiledEnv):
 
     def open(self, count: int) -> Instances:
         """Create `count` instances for a rollout to step."""
-        functions = Functions(*self._kernels.addresses, self._context, self._sizes.state)
+        reset, step = self._kernels.addresses
+        functions = Functions(reset, step, self._context, self._sizes.state)
         return _NumbaInstances(self.own, self._kernels, functions, count, self._size_was_assumed)
 
     def step(self, action: Any) -> tuple[Any, Any, Any, bool, dict[str, Any]]:

@@ -5,7 +5,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias, cast, overload
+from typing import Any, Literal, cast, overload
 
 import gymnasium
 import numpy as np
@@ -37,8 +37,8 @@ BUILT_IN: dict[str, Callable[..., BuiltInEnv]] = {
 }
 
 
-Env: TypeAlias = gymnasium.Env[Any, Any]
-_Tabular: TypeAlias = Literal["TabularMDP", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1"]
+type Env = gymnasium.Env[Any, Any]
+type _Tabular = Literal["TabularMDP", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1"]
 
 
 @overload

@@ -77,7 +77,7 @@ class TabularMDP(BuiltInEnv, Solvable):
         values = np.atleast_1d(spsolve(system, rewards))
         if not np.abs(values).max() <= 1e11 * np.abs(rewards).max():
             raise ValueError(f"some episodes of {self.name} never end, so gamma must be below 1")
-        return values
+        return np.asarray(values)
 
 
 def _distributions(name: str, chances: Array) -> Array:

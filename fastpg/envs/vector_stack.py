@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from gymnasium import vector
@@ -18,8 +18,8 @@ from fastpg.envs.python import MaskMethod, mask_method
 from fastpg.envs.scores import Wrapped
 from fastpg.runtime.arrays import Array
 
-Vector: TypeAlias = "VectorEnv[Any, Any, Any]"
-Info: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+type Vector = VectorEnv[Any, Any, Any]
+type Info = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 # Their `step` and `reset` bear a reset of some members in place of a filler step. Others may not:
 # NormalizeObservation refuses it, and NormalizeReward forgets the returns of every member.

@@ -6,7 +6,7 @@ import dataclasses
 import threading
 from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from fastpg.training.progress import progress_bar
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Rival: TypeAlias = str | Callable[..., Agent]
+type Rival = str | Callable[..., Agent]
 
 _EVALUATION_SEED = 2**62
 
@@ -234,12 +234,12 @@ class _Job(NamedTuple):
         return outcome._replace(score=float(rates.mean()), per_step=True)
 
 
-def _in_processes(jobs: list[_Job], pool: Pool) -> Generator[Outcome, None, None]:
+def _in_processes(jobs: list[_Job], pool: Pool) -> Generator[Outcome]:
     with contextlib.closing(pool):
         yield from pool.map([job.run for job in jobs], watched=False)
 
 
-def _in_threads(jobs: list[_Job], is_safe: bool) -> Generator[Outcome, None, None]:
+def _in_threads(jobs: list[_Job], is_safe: bool) -> Generator[Outcome]:
     """A user's own algorithm or Python simulator may share state between runs, so is not safe."""
     threads, making, given_up = (
         min(usable_threads(), len(jobs)),

@@ -1,7 +1,7 @@
 """Making an agent again from its checkpoint."""
 
 import contextlib
-import operator
+import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -117,7 +117,7 @@ def _policy_for(tree: State, simulator: Simulator, given: Policy | None) -> Poli
         return given
     recipe = tree["policy"]
     widths = [1, *recipe["hidden"]]
-    if sum(map(operator.mul, widths, widths[1:])) > tree["learnt"]["policy"]["params"].size:
+    if math.sumprod(widths[:-1], widths[1:]) > tree["learnt"]["policy"]["params"].size:
         raise ValueError("its policy's layers are larger than its parameters")
     return checkpoint.POLICIES[recipe.pop("kind")](simulator, **recipe)
 

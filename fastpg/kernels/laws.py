@@ -156,4 +156,5 @@ def law_pass(name: str, shape: LawShape) -> Callable[..., int]:
                     work.delta[unit * BLOCK + sample] += slopes[unit] * direction[index]
         return 0
 
-    return {"forward": forward, "backward": backward, "tangent": tangent}[name]
+    passes: list[Callable[..., int]] = [forward, backward, tangent]
+    return next(each for each in passes if each.__name__ == name)

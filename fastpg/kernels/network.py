@@ -80,7 +80,7 @@ def _block_row(row: Pointer[float], count: int) -> tuple[Lanes, ...]:
 
 @inline
 def _dot(left: tuple[Lanes, ...], right: tuple[Lanes, ...]) -> float:
-    return lane_total(functools.reduce(operator.add, map(operator.mul, left, right)))
+    return lane_total(functools.reduce(operator.add, map(operator.mul, left, right, strict=True)))
 
 
 @spliced

@@ -6,7 +6,7 @@ is compiled. Name them inside functions, and in annotations that are not evaluat
 
 import importlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fastpg.compiler.simd.elementary import *  # noqa: F403
@@ -14,11 +14,10 @@ if TYPE_CHECKING:
     from fastpg.compiler.simd.values import Pointer as Pointer
     from fastpg.kernels.streams import *  # noqa: F403
 
-_Function = TypeVar("_Function", bound=Callable[..., object])
 _SOURCES = ("compiler.simd.lanes", "compiler.simd.elementary", "kernels.streams")
 
 
-def helper(function: _Function) -> _Function:
+def helper[Function: Callable[..., object]](function: Function) -> Function:
     """Let kernel functions in the same file call this one. It is expanded in place.
 
     It may compute and touch memory, but may not loop or branch on values: use `ops.where`.

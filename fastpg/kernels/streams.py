@@ -4,14 +4,12 @@ Every episode has streams of its own, so no result depends on which thread or la
 """
 
 import math
-from typing import TypeVar, overload
+from typing import overload
 
 from fastpg.compiler.simd.decorators import elementwise, inline
 from fastpg.compiler.simd.elementary import log, sin_cos, sqrt
 from fastpg.compiler.simd.lanes import Lanes
 from fastpg.compiler.simd.values import FLOAT32, FLOAT64, INT32, Operand, as_value
-
-_Word = TypeVar("_Word", int, Lanes)
 
 INCREMENT = 0x9E3779B97F4A7C15 - 2**64
 
@@ -30,7 +28,7 @@ def stream_for(key: Lanes, number: Lanes) -> Lanes:
 
 
 @inline
-def draw(state: _Word) -> tuple[_Word, _Word]:
+def draw[Word: (int, Lanes)](state: Word) -> tuple[Word, Word]:
     """The next state, and 64 random bits."""
     state = state + INCREMENT
     return state, scramble(state)

@@ -6,7 +6,6 @@ would cancel it altogether in a batch of one.
 
 import abc
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array, ArrayLike, finite_array
 from fastpg.runtime.state import Stateful
 
-StateFunction: TypeAlias = Callable[[Array], ArrayLike]
+type StateFunction = Callable[[Array], ArrayLike]
 
 
 class Baseline(Stateful, abc.ABC):

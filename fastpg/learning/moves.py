@@ -15,7 +15,7 @@ class DivergenceError(FloatingPointError):
     """An update was not finite. The agent is as it was before that update."""
 
 
-def require_not_diverged(numbers: Array, owner: str = "policy") -> None:
+def require_not_diverged(numbers: Array | float, owner: str = "policy") -> None:
     """Raise a `DivergenceError` unless float32 can hold all the `owner`'s `numbers`."""
     if not np.abs(numbers).max() < _LARGEST_FLOAT32:
         raise _diverged(owner)

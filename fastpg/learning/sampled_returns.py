@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from fastpg.learning.staleness import episode_weights
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array, ArrayLike, finite_array
 
-QEstimator: TypeAlias = Callable[[Batch], ArrayLike]
+type QEstimator = Callable[[Batch], ArrayLike]
 
 Q_ESTIMATORS = ("reward-to-go", "whole-return")
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn, Self, TypeAlias
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,7 +27,7 @@ from fastpg.runtime.files import PathLike
 
 MAX_LAW_PARAMETERS, MAX_LAW_MEMORY = 1024, 4096
 
-Mean: TypeAlias = Callable[..., object]
+type Mean = Callable[..., object]
 
 
 class Law(Layers):

@@ -10,11 +10,9 @@ import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from fastpg.records.sequences import BAD_ARGUMENT, BAD_GAMMA, BAD_LAM
-
-_Function = TypeVar("_Function", bound=Callable[..., object])
 
 NUMBER_ARRAYS = ("rewards", "values", "log_ratios", "q_values", "next_values")
 FLAG_ARRAYS = ("terminated", "truncated", "mask")
@@ -111,21 +109,21 @@ def recurrence(*, slots: int, forward: bool = False) -> Callable[[Callable[..., 
     return lambda visit: Recurrence(visit, slots, forward)
 
 
-def estimator(
+def estimator[Function: Callable[..., object]](
     recurrence: Recurrence | Windows,
     *,
     settings: tuple[Setting, ...] = (),
     record: type | None = None,
     per_sequence: bool = False,
     **constants: object,
-) -> Callable[[_Function], _Function]:
+) -> Callable[[Function], Function]:
     """Enter a public function in the table.
 
     Its result is one array, or a `record` of them, with an entry per step or `per_sequence`.
     `constants` are the recurrence's last positional arguments, in order.
     """
 
-    def enter(function: _Function) -> _Function:
+    def enter(function: Function) -> Function:
         values = tuple(constants.values())
         row = Estimator(function, recurrence, values, settings, record, per_sequence)
         ESTIMATORS[row.name] = row

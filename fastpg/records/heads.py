@@ -6,7 +6,7 @@ import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar, cast
+from typing import ClassVar, NamedTuple, Protocol, cast
 
 from fastpg.records.launch import Buffer
 
@@ -66,7 +66,7 @@ class JointHead(NamedTuple):
     part_count: int
 
 
-AnyHead: TypeAlias = Head | JointHead
+type AnyHead = Head | JointHead
 
 
 class HeadCode(Protocol):
@@ -79,12 +79,10 @@ class HeadCode(Protocol):
 # The distributions that exported policies may use. `policies.distributions` fills it in.
 EXPORTABLE: list[type[HeadCode]] = []
 
-_Function = TypeVar("_Function", bound=Callable[..., object])
 
-
-def _cached(function: _Function) -> _Function:
+def _cached[Function: Callable[..., object]](function: Function) -> Function:
     """`functools.cache`, keeping the signature: mypy does not believe that classes are hashable."""
-    return cast(_Function, functools.cache(function))
+    return cast(Function, functools.cache(function))
 
 
 @_cached

@@ -1,11 +1,11 @@
 """What every kernel takes: buffers of numbers, and the task that says which share to work on."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 # A contiguous array of any dtype. The kernel receives a `Pointer` to its data.
-Buffer: TypeAlias = NDArray[Any]
+type Buffer = NDArray[Any]
 
 
 class Task(NamedTuple):

@@ -4,7 +4,7 @@ A sweep is one pass of a recurrence over every sequence. A slot holds a value th
 one step to the next.
 """
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from fastpg.records.launch import Buffer
 
@@ -39,14 +39,11 @@ FAULTS = {
 }
 
 
-_Result = TypeVar("_Result")
-
-
-class VTrace(NamedTuple, Generic[_Result]):
+class VTrace[Result](NamedTuple):
     """The result of `vtrace`: targets for the values, and advantages for the policy."""
 
-    targets: _Result
-    advantages: _Result
+    targets: Result
+    advantages: Result
 
 
 class Extent(NamedTuple):

@@ -1,13 +1,13 @@
 """Optimisers and minibatch training."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from fastpg.records.heads import AnyHead
 from fastpg.records.launch import Buffer
 from fastpg.records.policies import Decisions, Network, Scratch
 
 # A number, or the name of an operation followed by its operands. ("input", i) is argument i.
-Formula: TypeAlias = "float | tuple[str, *tuple[Formula, ...]]"
+type Formula = float | tuple[str, *tuple[Formula, ...]]
 
 
 class Moments(NamedTuple):

@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 
 class SupportsArray(Protocol):
@@ -26,14 +26,9 @@ class Column(SupportsArray, Protocol):
     def to_numpy(self) -> Array: ...
 
 
-if TYPE_CHECKING:
-    import typing_extensions
+Kind = TypeVar("Kind", bound=Tensor, default=Array)
 
-    Kind = typing_extensions.TypeVar("Kind", bound=Tensor, default=Array)
-else:  # Python's own TypeVar takes no default before 3.13
-    Kind = TypeVar("Kind", bound=Tensor)
-
-ArrayLike: TypeAlias = SupportsArray | Sequence[Any]
+type ArrayLike = SupportsArray | Sequence[Any]
 # A first argument, whose `Kind` the result follows. Lists and columns give NumPy arrays.
 Leading: TypeAlias = Kind | Column | Sequence[Any]
 

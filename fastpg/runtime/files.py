@@ -9,9 +9,9 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 _DRAFT_NAME = re.compile(r"\.(?P<target>.*)\.(?P<process>\d{1,9})-[0-9a-f]{8}\.fastpg-draft")
 _ABANDONED_AFTER_SECONDS = 3600

@@ -1,6 +1,6 @@
 """A small builder of ONNX graphs."""
 
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from fastpg.runtime.extras import needing
 if TYPE_CHECKING:
     import onnx
 
-Tensor: TypeAlias = str  # the name of a value in a graph
+type Tensor = str  # the name of a value in a graph
 
 _OPSET, _IR_VERSION = 13, 7  # old enough for any runtime in use
 _BATCH = "batch"

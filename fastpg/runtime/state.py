@@ -1,11 +1,11 @@
 """Objects whose state can be taken and put back, for checkpoints and to undo a failed update."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
-State: TypeAlias = dict[str, Any]  # nested, with arrays, numbers and None as leaves
+type State = dict[str, Any]  # nested, with arrays, numbers and None as leaves
 
 
 class Stateful:

@@ -6,7 +6,6 @@ import pickle
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import cloudpickle
 import numpy as np
@@ -21,8 +20,6 @@ from fastpg.runtime.pools.base import Pool, WorkerLost
 from fastpg.sampling.local import LocalCollector, Salvage, Share, Trial, gathered, run_trial
 from fastpg.sampling.remote import Done, Method, Setting, Task
 from fastpg.sampling.tenants import Tenants
-
-Result = TypeVar("Result")
 
 MOST_TASKS = 64
 
@@ -162,7 +159,7 @@ class Collector(LocalCollector):
         if tenants:
             tenants.leave()
 
-    def _episode_tasks(self, method: Method[Result], episodes: int) -> list[Task[Result]]:
+    def _episode_tasks[Result](self, method: Method[Result], episodes: int) -> list[Task[Result]]:
         self.drop_open_episodes()
         state, first = self.state(), self.first_episode
         self.first_episode += episodes
@@ -171,7 +168,7 @@ class Collector(LocalCollector):
             for start, stop in _cuts(episodes, MOST_TASKS)
         ]
 
-    def _results(self, policy: Policy, tasks: list[Task[Result]]) -> Iterator[Done[Result]]:
+    def _results[Result](self, policy: Policy, tasks: list[Task[Result]]) -> Iterator[Done[Result]]:
         assert self.pool is not None
         setting = self._setting(policy)
         with self._closing_on_failure():

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from fastpg.sampling import tapes
 from fastpg.sampling.lockstep import Queues, Source
 from fastpg.sampling.running import Run, new_fleet
 
-Salvage: TypeAlias = Callable[[Batch], None]
+type Salvage = Callable[[Batch], None]
 
 _INSTANCES_PER_THREAD = 64  # fills the block of samples that a network takes at once
 _PACKED_TAPE_BYTES = 2**20  # small enough to be regrouped while it is still in the CPU's cache

@@ -60,7 +60,7 @@ class Queues:
             self._fill(batch, fillers)
             if capped and batch.times[-1, short].max() >= EPISODE_CAP:
                 raise endless_episode(name)
-        lanes = [self._take_episodes(lane, share) for lane, share in enumerate(shares) if share]
+        lanes = [self._take_episodes(*each) for each in enumerate(shares.tolist()) if each[1]]
         data = {name: np.concatenate([lane[name] for lane in lanes]) for name in lanes[0]}
         masks = data["action_masks"] if self._masked else None
         return episodes_from_state({**data, **_endings(data), "action_masks": masks})

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from fastpg.data.batch import Batch, episodes_from_state, join_episodes, split_e
 from fastpg.policies.base import Policy
 from fastpg.runtime.arrays import Array, finite_array
 
-Logged: TypeAlias = Batch | Mapping[str, Any]
+type Logged = Batch | Mapping[str, Any]
 
 _PER_STEP = ("observations", "actions", "rewards", "action_masks", "log_probs")
 _NEEDED = ("observations", "actions", "rewards", "terminated")

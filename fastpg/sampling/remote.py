@@ -9,7 +9,7 @@ import collections
 import dataclasses
 import threading
 from collections.abc import Callable, Hashable
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 import cloudpickle
 
@@ -18,8 +18,7 @@ from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import State
 from fastpg.sampling.local import LocalCollector, Share
 
-Result = TypeVar("Result")
-Method: TypeAlias = Callable[[LocalCollector, Policy, int], Result]
+type Method[Result] = Callable[[LocalCollector, Policy, int], Result]
 
 _MOST_KEPT = 64
 
@@ -34,14 +33,14 @@ class Setting(NamedTuple):
     noise_hold: int
 
 
-class Done(NamedTuple, Generic[Result]):
+class Done[Result](NamedTuple):
     result: Result
     state: State
     open_episodes: Array | None
 
 
 @dataclasses.dataclass
-class Task(Generic[Result]):
+class Task[Result]:
     """Call `method(collector, policy, amount)`, on a collector that is in this `state`.
 
     The collector is the one that is kept for the `tenant`, if there is one. With no `state` it goes

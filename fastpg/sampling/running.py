@@ -144,7 +144,7 @@ class Run:
             self._interruption = interruption
         if not isinstance(self._simulator, BuiltInEnv) and groups.steps.any():
             self._time_simulator(time.perf_counter() - began)
-        ranges = map(slice, starts.tolist(), groups.ending.tolist())
+        ranges = map(slice, starts.tolist(), groups.ending.tolist(), strict=False)
         logs = [Endings._make([column[used] for column in log]) for used in ranges]
         for ended in logs:
             self._instances.correct_returns(ended.returns, ended.lengths)

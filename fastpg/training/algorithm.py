@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias, TypeVar
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,8 +29,7 @@ from fastpg.training.history import History
 from fastpg.training.options import Configurable, Option, Real, optional
 from fastpg.training.uncounted import UncountedEpisodes
 
-T = TypeVar("T")
-Report: TypeAlias = Mapping[str, float]  # what an update measured, by column of the history
+type Report = Mapping[str, float]  # what an update measured, by column of the history
 
 POLICY_SHAPE = ("hidden", "activation", "std")
 _NOT_OPTIONS = {"steps", "episodes", "history", "key", "name", "notes", "options", "saved", "state"}
@@ -61,7 +60,7 @@ class _PolicyOption(Option[Policy]):
         owner.assign(self.name, value)
 
 
-class _ShapeOption(Option[T]):
+class _ShapeOption[T](Option[T]):
     """Shapes the default policy, and from then on reads from it."""
 
     def __set__(self, owner: Configurable, value: T) -> NoReturn:

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from fastpg.training.autosave import Autosave
 from fastpg.training.history import column_for
 from fastpg.training.hosting import ready_batches
 from fastpg.training.progress import progress_bar
-
-A = TypeVar("A", bound=Algorithm)
 
 _COUNTED_BY_THE_LOOP = frozenset({"steps", "episodes", "counted", "returns", "time"})
 
@@ -37,7 +35,7 @@ class Budget(NamedTuple):
         return cls(unit, whole_number(unit, amount, least=least))
 
 
-class Loop(Generic[A]):
+class Loop[A: Algorithm]:
     """Lasts for one call of `learn` or `tell`. All that outlives the call is kept by the agent."""
 
     def __init__(

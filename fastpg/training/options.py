@@ -4,21 +4,20 @@ import copy
 import difflib
 import inspect
 from collections.abc import Callable, Collection
-from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, dataclass_transform, overload
+from typing import Any, ClassVar, Self, dataclass_transform, overload
 
 from fastpg.runtime.checks import choice, finite_number, flag, whole_number
 from fastpg.training.schedules import Linear, Schedule
 from fastpg.training.spellings import our_spelling
 
-T = TypeVar("T")
-Check: TypeAlias = Callable[[str, Any], T]  # from a name and a value to the clean value, or raises
+type Check[T] = Callable[[str, Any], T]  # from a name and a value to the clean value, or raises
 
 
-def unchecked(name: str, value: T) -> T:
+def unchecked[T](name: str, value: T) -> T:
     return value
 
 
-def optional(check: Check[T]) -> Check[T | None]:
+def optional[T](check: Check[T]) -> Check[T | None]:
     return lambda name, value: None if value is None else check(name, value)
 
 
@@ -29,7 +28,7 @@ def one_of(choices: Collection[str], *, or_function: bool = False) -> Check[Any]
     return check
 
 
-def function(name: str, value: T) -> T:
+def function[T](name: str, value: T) -> T:
     if not callable(value):
         raise ValueError(f"{name} must be a function, not {value!r}")
     return value
@@ -38,7 +37,7 @@ def function(name: str, value: T) -> T:
 _CHECKS_BY_TYPE: dict[type, Check[Any]] = {bool: flag, int: whole_number, float: finite_number}
 
 
-class Option(Generic[T]):
+class Option[T]:
     """Declares a keyword of an agent, which is also an attribute that can be assigned.
 
     Every value is checked as it is given, and is saved in checkpoints.
@@ -95,7 +94,7 @@ class Option(Generic[T]):
         return kept  # type: ignore[no-any-return]
 
 
-class Real(Option[T]):
+class Real[T](Option[T]):
     """An `Option` that is a real number, and so may be given as a schedule too.
 
     It takes the same `default`, `help` and `check`. A schedule is a function of `agent.steps`, such

@@ -2,11 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TypeAlias
 
 from fastpg.runtime.checks import finite_number, whole_number
 
-Schedule: TypeAlias = Callable[[int], float]  # from an agent's steps so far to the option's value
+type Schedule = Callable[[int], float]  # from an agent's steps so far to the option's value
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,7 @@ import functools
 import operator
 import typing
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 from llvmlite import ir
 from numba import types
@@ -32,8 +32,7 @@ from fastpg.compiler.simd.values import (
     emitting_into,
 )
 
-Function = TypeVar("Function", bound=Callable[..., object])
-_StandIn: typing.TypeAlias = "Operand | Address | tuple[_StandIn, ...] | None"
+type _StandIn = Operand | Address | tuple[_StandIn, ...] | None
 
 # Spelled out because Numba otherwise inherits options, fastmath above all, from the caller.
 OPTIONS: dict[str, bool | str] = {"error_model": "numpy", "fastmath": False, "boundscheck": False}
@@ -83,19 +82,19 @@ class _OncePerType(CPUDispatcher):  # type: ignore[misc]
         return super().get_call_template(tuple(map(types.unliteral, kinds)), named)
 
 
-def jit(function: Function, **options: bool | str) -> Function:
+def jit[Function: Callable[..., object]](function: Function, **options: bool | str) -> Function:
     """Compile in nopython mode, to be called from other kernels only."""
     chosen = {"nopython": True, **_NO_WRAPPERS, **OPTIONS, **options}
     plain = getattr(function, "py_func", function)
     return cast(Function, _OncePerType(plain, targetoptions=chosen, pipeline_class=_KernelCompiler))
 
 
-def spliced(function: Function) -> Function:
+def spliced[Function: Callable[..., object]](function: Function) -> Function:
     """Like `jit`, but merged into the caller first. LLVM then optimises it once, not twice."""
     return jit(function, inline="always")
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., object]](function: Function) -> Function:
     """Expand `function` in place wherever a kernel calls it.
 
     The body runs as ordinary Python while the caller is compiled, on `Value` and `Address`
@@ -148,7 +147,7 @@ def _expand(
     arguments: Sequence[ir.Value],
 ) -> ir.Value:
     with emitting_into(builder):
-        result = function(*map(_stand_in, signature.args, arguments))
+        result = function(*map(_stand_in, signature.args, arguments, strict=True))
         return _lowered(context, result)
 
 
@@ -211,7 +210,9 @@ def _teach_operator(
     """Have Numba expand `meaning` for the operator, where its operands match a pattern."""
 
     def matching(*arguments: Kind) -> Kind | None:
-        matches = any(all(map(isinstance, arguments, pattern)) for pattern in patterns)
+        matches = any(
+            all(map(isinstance, arguments, pattern, strict=False)) for pattern in patterns
+        )
         return _result_type(meaning, arguments) if matches else None
 
     typer = (lambda a: matching(a)) if len(patterns[0]) == 1 else (lambda a, b: matching(a, b))

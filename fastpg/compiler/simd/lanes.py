@@ -5,7 +5,6 @@ which lanes are `wanted`: that is how a loop handles a last, partly filled vecto
 """
 
 import operator
-from typing import TypeAlias
 
 from llvmlite import ir
 
@@ -33,7 +32,7 @@ from fastpg.compiler.simd.values import (
     unify,
 )
 
-Lanes: TypeAlias = Value
+type Lanes = Value
 
 LANES = 16  # the usual width, which LLVM splits over as many registers as the CPU needs
 

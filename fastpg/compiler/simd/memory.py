@@ -1,7 +1,7 @@
 """Stack memory, atomics and calls through function pointers."""
 
 import operator
-from typing import TypeVar, cast
+from typing import cast
 
 from llvmlite import ir
 
@@ -14,7 +14,6 @@ from fastpg.compiler.simd.values import (
     INT64,
     OPAQUE_POINTER,
     Address,
-    Element,
     ElementType,
     Operand,
     Pointer,
@@ -28,8 +27,6 @@ from fastpg.compiler.simd.values import (
     emit,
 )
 from fastpg.records import Task
-
-Record = TypeVar("Record")
 
 CACHE_LINE = 64
 
@@ -56,7 +53,7 @@ def is_given(pointer: Pointer) -> bool:
 
 
 @inline
-def aligned(pointer: Pointer[Element]) -> Pointer[Element]:
+def aligned[Element](pointer: Pointer[Element]) -> Pointer[Element]:
     """The first cache line at or after `pointer`."""
     return viewed_as(viewed_as(pointer, BYTE) + (-address_of(pointer) & CACHE_LINE - 1), pointer)
 
@@ -128,6 +125,6 @@ def _call(function: int, *arguments: int) -> int:
     return as_int(Value(emit().call(callee, [as_value(argument).ir for argument in arguments])))
 
 
-def record_of(kind: type[Record], **fields: object) -> Record:
+def record_of[Record](kind: type[Record], **fields: object) -> Record:
     """A record that an `@inline` function makes, with pointers where Python would put arrays."""
     return kind(**fields)

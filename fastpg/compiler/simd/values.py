@@ -8,18 +8,12 @@ never widen float32 arithmetic. Integers wrap, `>>` and `//` are unsigned, and n
 reassociated.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import (
-    TYPE_CHECKING,
     Any,
-    Generic,
     Protocol,
     SupportsIndex,
-    TypeAlias,
-    TypeVar,
     cast,
     runtime_checkable,
 )
@@ -29,19 +23,12 @@ from llvmlite import ir
 from numba.core.errors import TypingError
 from numpy.typing import DTypeLike
 
-if TYPE_CHECKING:
-    import typing_extensions
-
-    Element = typing_extensions.TypeVar("Element", covariant=True, default=Any)
-else:  # Python's own TypeVar takes no default before 3.13
-    Element = TypeVar("Element", covariant=True)
-
 BOOL, BYTE, INT32, INT64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
 OPAQUE_POINTER = ir.PointerType()  # opaque: each load and store says what type lies there
 _BY_RANK = (BOOL, BYTE, ir.IntType(16), INT32, INT64, FLOAT32, FLOAT64)
 
-ElementType: TypeAlias = ir.Type
+type ElementType = ir.Type
 
 # Numba compiles under a global lock, so one stack serves all threads.
 _builders: list[ir.IRBuilder] = []
@@ -68,7 +55,7 @@ def element_type(dtype: DTypeLike) -> ElementType:
     return ir.IntType(8 * dtype.itemsize)
 
 
-_Binary: TypeAlias = Callable[["Value", "Operand"], "Value"]
+type _Binary = Callable[[Value, Operand], Value]
 
 
 def _operator(integer: str, real: str = "", *, swapped: bool = False) -> _Binary:
@@ -148,11 +135,11 @@ class Value:
         return Value(emit().bitcast(self.ir, _shaped(element, self.width)))
 
 
-Operand: TypeAlias = Value | float
+type Operand = Value | float
 
 
 @runtime_checkable
-class Pointer(Protocol[Element]):
+class Pointer[Element = Any](Protocol):
     """Numbers that lie side by side: a `Pointer[float]`, a `Pointer[int]`, or bare for either.
 
     An array that is passed to a kernel arrives as one. `pointer + n` starts n elements later.
@@ -179,7 +166,7 @@ class Retyped(ir.Value):  # type: ignore[misc]
         self.type, self.get_reference = new_type, pointer.get_reference
 
 
-class Address(Generic[Element]):
+class Address[Element = Any]:
     """The stand-in for a `Pointer`: where it points, and the type of what lies there."""
 
     def __init__(self, address: ir.Value, element: ElementType) -> None:
@@ -244,7 +231,7 @@ def pointer_at(address: Operand, element: ElementType) -> Address:
 # an `@inline` body really holds, and back. They emit nothing.
 
 
-def as_address(pointer: Pointer[Element]) -> Address[Element]:
+def as_address[Element](pointer: Pointer[Element]) -> Address[Element]:
     return cast("Address[Element]", pointer)
 
 

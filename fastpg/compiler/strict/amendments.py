@@ -51,7 +51,7 @@ def _element_call(kernel: _Kernel, stand_in: _StandIn, *values: ir.Value) -> ir.
     inner, outer = kernel.inner_sig, kernel.outer_sig
     compiled = stand_in(kernel.dufunc._dispatcher).get_compile_result(inner)
     kernel.context.add_linking_libs([compiled.library])
-    given = list(map(kernel.cast, values, outer.args, inner.args))
+    given = list(map(kernel.cast, values, outer.args, inner.args, strict=False))
     result = kernel.context.call_internal(kernel.builder, compiled.fndesc, inner, given)
     return kernel.cast(result, inner.return_type, outer.return_type)
 

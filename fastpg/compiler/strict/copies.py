@@ -61,7 +61,7 @@ class _Copy(CPUDispatcher):  # type: ignore[misc]
         chosen = self.typingctx.resolve_overload(name, self._declared, declarable, {})
         if chosen is None:
             raise TypingError(f"{name} takes {self._declared}, not {declarable}")
-        arguments = tuple(map(_as_passed, chosen.args, kinds))
+        arguments = tuple(map(_as_passed, chosen.args, kinds, strict=False))
         try:
             self.compile(chosen.return_type(*arguments))
         except TypingError:

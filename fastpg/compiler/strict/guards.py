@@ -40,7 +40,9 @@ class Operation:
 
     def takes(self, *classes: type | tuple[type, ...]) -> bool:
         """Whether the first operands are of these classes of type."""
-        return len(self.kinds) >= len(classes) and all(map(isinstance, self.kinds, classes))
+        return len(self.kinds) >= len(classes) and all(
+            map(isinstance, self.kinds, classes, strict=False)
+        )
 
     def operand(self, index: int, kind: Kind) -> Value:
         value = self.values[index]

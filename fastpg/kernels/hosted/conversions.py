@@ -127,7 +127,8 @@ optional_per_sequence = _optional(_per_sequence, np.float64)
 @jit
 def shape_of(value: object, complaint: str) -> Shape:
     """With at least a time axis, so that a lone number fails to match it."""
-    return np.atleast_1d(real_array(value, complaint)).shape
+    array: Array = real_array(value, complaint)
+    return np.atleast_1d(array).shape
 
 
 @jit

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from fastpg.compiler import kinds
-from fastpg.compiler.simd.decorators import OPTIONS, Function, by_types, jit
+from fastpg.compiler.simd.decorators import OPTIONS, by_types, jit
 from fastpg.kernels.hosted import policies
 from fastpg.kernels.hosted.conversions import (
     Held,
@@ -25,7 +25,7 @@ _act = jit(policies.act)
 _request: Callable[..., Acting] = Acting  # given pointers, where Python would give arrays
 
 
-def _public(function: Function) -> Function:
+def _public[Function: Callable[..., object]](function: Function) -> Function:
     return cast(Function, numba.njit(function, nogil=True, **OPTIONS))
 
 

@@ -1,7 +1,6 @@
 """Critics that are linear in fixed features, and are fitted in closed form."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from fastpg.learning.critics.features import quadratic_features
 from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
 from fastpg.runtime.arrays import Array, ArrayLike, finite_array
 
-Features: TypeAlias = Callable[[Array], ArrayLike]
+type Features = Callable[[Array], ArrayLike]
 
 # The weight that earlier batches keep. More gives a steadier fit, which lags behind the policy.
 _MEMORY = 0.5

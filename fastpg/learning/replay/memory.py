@@ -1,7 +1,7 @@
 """The episodes that are kept, and the share of them that one update works on."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from fastpg.data.batch import (
 from fastpg.runtime.arrays import Array, finite_array
 from fastpg.runtime.state import State, Stateful
 
-Picker: TypeAlias = Callable[[int], Array]
+type Picker = Callable[[int], Array]
 
 MOST_SAMPLED = 12_000  # steps, which bounds an update's cost however many are kept
 _RUN = 64  # consecutive steps that are sampled together

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from fastpg.runtime.state import State, Stateful
 if TYPE_CHECKING:
     from fastpg.learning.tuning.judge import Judge
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 MOST_PARAMETERS = 64
 _MOST_JUDGED, _LATEST, _MOST_STARTS = 150, 40, 10  # trials; the critic's cost is cubic in them
@@ -61,7 +59,9 @@ def _libraries() -> Any:
     return ThreadpoolController()
 
 
-def _on_one_thread(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def _on_one_thread[**Arguments, Result](
+    method: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """BLAS threads would only slow matrices this small, and change their bits."""
 
     @functools.wraps(method)

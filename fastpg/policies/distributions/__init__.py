@@ -1,7 +1,6 @@
 """Distributions over actions, one to a file. To add one to fastpg, list it in `_BUILT_IN`."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from fastpg.data.actions import ActionFormat
 from fastpg.policies.distributions.base import Distribution
@@ -15,10 +14,8 @@ _BUILT_IN = (Categorical, Gaussian, Bernoulli)
 _REGISTERED: dict[str, type[Distribution]] = {kind.__name__: kind for kind in _BUILT_IN}
 EXPORTABLE.extend(_BUILT_IN)
 
-Kind = TypeVar("Kind", bound=type[Distribution])
 
-
-def register_distribution(kind: Kind) -> Kind:
+def register_distribution[Kind: type[Distribution]](kind: Kind) -> Kind:
     """Make a distribution the default for the spaces that it serves. Use it as a decorator.
 
     Parameters

@@ -3,12 +3,11 @@
 import abc
 import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import cloudpickle
 
-T = TypeVar("T")
-Home: TypeAlias = Hashable  # names a process
+type Home = Hashable  # names a process
 
 
 class WorkerLost(RuntimeError):
@@ -21,14 +20,14 @@ class Pool(abc.ABC):
     most_shares = 64  # into which it pays to cut a batch of steps
 
     @abc.abstractmethod
-    def map(self, calls: Sequence[Callable[[], T]], *, watched: bool = True) -> Iterator[T]:
+    def map[T](self, calls: Sequence[Callable[[], T]], *, watched: bool = True) -> Iterator[T]:
         """Their results, in order. If `watched`, they step simulators all the time, or hang."""
 
     def homes(self) -> Sequence[Home]:
         """The processes that can be called by name, and so can keep things between calls."""
         return ()
 
-    def run_at(self, calls: Sequence[tuple[Home, Callable[[], T]]]) -> list[T | None]:
+    def run_at[T](self, calls: Sequence[tuple[Home, Callable[[], T]]]) -> list[T | None]:
         """Their results, with None for each call whose home is gone."""
         raise NotImplementedError
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import cloudpickle
 
-from fastpg.runtime.pools.base import Home, Pool, T, answer, unpacked
+from fastpg.runtime.pools.base import Home, Pool, answer, unpacked
 
 _SECONDS_BETWEEN_ROLL_CALLS = 1
 
@@ -17,7 +17,7 @@ class ExecutorPool(Pool):
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
 
-    def map(self, calls: Sequence[Callable[[], T]], *, watched: bool = True) -> Iterator[T]:
+    def map[T](self, calls: Sequence[Callable[[], T]], *, watched: bool = True) -> Iterator[T]:
         futures = [self._executor.submit(answer, cloudpickle.dumps(call)) for call in calls]
         with _cancelling(futures):
             for future in futures:
@@ -29,7 +29,7 @@ class DaskPool(ExecutorPool):
 
     def __init__(self, executor: Any) -> None:
         self._client = getattr(executor, "_client", executor)
-        self._settings = getattr(executor, "_kwargs", {}) | {"pure": False}
+        self._settings: dict[str, Any] = getattr(executor, "_kwargs", {}) | {"pure": False}
         super().__init__(self._client.get_executor(**self._settings))
 
     def homes(self) -> Sequence[Home]:
@@ -38,7 +38,7 @@ class DaskPool(ExecutorPool):
             time.sleep(_SECONDS_BETWEEN_ROLL_CALLS)
         return suitable
 
-    def run_at(self, calls: Sequence[tuple[Home, Callable[[], T]]]) -> list[T | None]:
+    def run_at[T](self, calls: Sequence[tuple[Home, Callable[[], T]]]) -> list[T | None]:
         from distributed import KilledWorker
 
         futures = {self._submit_at(home, call): home for home, call in calls}
@@ -67,7 +67,8 @@ class DaskPool(ExecutorPool):
         return self._client.get_executor(**pinned).submit(answer, cloudpickle.dumps(call))  # type: ignore[no-any-return]
 
     def _suitable(self) -> list[Home]:
-        named, needs = self._settings.get("workers"), self._settings.get("resources") or {}
+        named = self._settings.get("workers")
+        needs = self._settings.get("resources") or {}
         names = {named} if isinstance(named, str | int) else set(named or ())
         return sorted(
             address

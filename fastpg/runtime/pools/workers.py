@@ -27,7 +27,7 @@ from fastpg.records import CALLS, EPISODE, STEP, WHEREABOUTS_SIZE
 from fastpg.runtime import whereabouts
 from fastpg.runtime._alarm import exit_after_parent
 from fastpg.runtime.checks import positive
-from fastpg.runtime.pools.base import Home, Pool, T, WorkerLost, answer, unpacked
+from fastpg.runtime.pools.base import Home, Pool, WorkerLost, answer, unpacked
 from fastpg.runtime.threads import set_num_threads
 
 TIMEOUT_VARIABLE = "FASTPG_WORKER_TIMEOUT"
@@ -51,13 +51,13 @@ class Workers(Pool):
     def __reduce__(self) -> tuple[Any, ...]:
         return Workers, (self.most_shares,)
 
-    def map(self, calls: Sequence[Callable[[], T]], *, watched: bool = True) -> Iterator[T]:
+    def map[T](self, calls: Sequence[Callable[[], T]], *, watched: bool = True) -> Iterator[T]:
         return self._results([(None, call) for call in calls], watched)
 
     def homes(self) -> Sequence[Home]:
         return range(self.most_shares)
 
-    def run_at(self, calls: Sequence[tuple[Any, Callable[[], T]]]) -> list[T | None]:
+    def run_at[T](self, calls: Sequence[tuple[Any, Callable[[], T]]]) -> list[T | None]:
         return list(self._results(calls, watched=True))
 
     def notify(self, calls: Sequence[tuple[Any, Callable[[], object]]]) -> None:
@@ -66,7 +66,7 @@ class Workers(Pool):
     def close(self) -> None:
         _end(self._workers)
 
-    def _results(
+    def _results[T](
         self, calls: Sequence[tuple[int | None, Callable[[], T]]], watched: bool
     ) -> Iterator[T]:
         """Each call is for the worker with that index, or for any."""
@@ -103,9 +103,8 @@ class Workers(Pool):
         ready = wait([worker.pipe for _, worker in busy], _SECONDS_BETWEEN_LOOKS)
         for number, worker in busy:
             try:
-                if (
-                    worker.pipe in ready or not worker.process.is_alive()
-                ):  # a child may hold it open
+                # A dead worker's own children may hold its pipe open.
+                if worker.pipe in ready or not worker.process.is_alive():
                     answers[number] = worker.finish()
                 elif watched:
                     self._check_progress(worker)
@@ -216,7 +215,8 @@ def _end(workers: list[_Worker]) -> None:
     for worker in ending:
         if worker.process.is_alive():
             with contextlib.suppress(psutil.Error):
-                offspring += [it := psutil.Process(worker.process.pid), *it.children(True)]
+                process = psutil.Process(worker.process.pid)
+                offspring += [process, *process.children(recursive=True)]
         worker.process.terminate()
     deadline = time.monotonic() + _GRACE_SECONDS
     try:
