@@ -8,6 +8,7 @@ SOURCES = {
     "fastpg.runtime._alarm": "ext/alarm.pyx",
     "fastpg.runtime._arrays": "ext/arrays.pyx",
     "fastpg.runtime._launch": "ext/launch.pyx",
+    "fastpg.runtime._series": "ext/series.pyx",
     "fastpg.envs._native": "ext/native.pyx",
     "fastpg.envs._bridge": "ext/bridge.pyx",
 }

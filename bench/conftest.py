@@ -6,6 +6,7 @@ Contenders take turns, and each one's time is the median of its turns.
 import math
 import statistics
 import time
+import timeit
 
 import pytest
 
@@ -13,24 +14,20 @@ ROWS = []
 SECONDS_PER_TURN = 0.01
 
 
-def repeated(function):
-    """A function that makes enough calls to fill a turn, and how many that is."""
-    function()
-    began = time.perf_counter()
-    function()
-    calls = math.ceil(SECONDS_PER_TURN / (time.perf_counter() - began))
-
-    def turn():
-        for _ in range(calls):
-            function()
-
-    return turn, calls
+def timer_of(contender):
+    """A function, or what times itself like a `timeit.Timer`."""
+    return timeit.Timer(contender, "import gc; gc.enable()") if callable(contender) else contender
 
 
-def settle(function, calls):
+def calls_per_turn(timer):
+    timer.timeit(1)
+    return math.ceil(SECONDS_PER_TURN / timer.timeit(1))
+
+
+def settle(timer, calls):
     time.sleep(0.005)  # lets the previous contender's threads stop spinning
     if calls > 1:
-        function()
+        timer.timeit(1)
 
 
 def duration(seconds):
@@ -51,20 +48,18 @@ def race(benchmark, report):
     """Times `ours` against each of `peers`; returns every contender's seconds per call."""
 
     def run(ours, peers, *, target=None, steps=None, rounds=11, references=None):
-        others = peers | (references or {})
-        turns = {name: repeated(function) for name, function in others.items()}
-        our_turn, our_calls = repeated(ours)
-        samples = {name: [] for name in others}
+        others = {name: timer_of(each) for name, each in (peers | (references or {})).items()}
+        turns = {name: calls_per_turn(timer) for name, timer in others.items()}
+        our_timer = timer_of(ours)
+        our_calls, samples = calls_per_turn(our_timer), {name: [] for name in others}
 
         def others_take_turns():
-            for name, (turn, calls) in turns.items():
+            for name, calls in turns.items():
                 settle(others[name], calls)
-                began = time.perf_counter()
-                turn()
-                samples[name].append((time.perf_counter() - began) / calls)
-            settle(ours, our_calls)
+                samples[name].append(others[name].timeit(calls) / calls)
+            settle(our_timer, our_calls)
 
-        benchmark.pedantic(our_turn, setup=others_take_turns, rounds=rounds)
+        benchmark.pedantic(our_timer.timeit, (our_calls,), setup=others_take_turns, rounds=rounds)
         seconds = {"fastpg": benchmark.stats.stats.median / our_calls}
         seconds |= {name: statistics.median(times) for name, times in samples.items()}
         ratio = min(seconds[name] for name in peers) / seconds["fastpg"]

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 import pytest
 import rlax
-import rlox
 import torch
 from processes import peak_growth, python
+from rlox_peer import Rlox
 
 import fastpg
 
@@ -69,9 +69,9 @@ def test_gae(race, data, gae_ratios):
 
     peers = data.rlax(theirs, ours(), data.rewards, data.discounts, data.all_values)
     flat = (*map(data.flat, (data.rewards, data.values, data.done)), data.last)
-    peers["rlox"] = functools.partial(rlox.compute_gae_batched_f32, *flat, data.steps, GAMMA, LAM)
-    np.testing.assert_allclose(peers["rlox"]()[0], data.flat(ours()), atol=1e-3)
-    target = 2 if data.rewards.size >= 32_768 else None
+    peers["rlox"] = Rlox("compute_gae_batched_f32", *flat, data.steps, GAMMA, LAM)
+    np.testing.assert_allclose(peers["rlox"].result[0], data.flat(ours()), atol=1e-3)
+    target = 2 if data.rewards.size >= 32_768 else 1
     seconds = race(ours, peers, target=target, references=data.one_pass())
     as_given = ("rlox", "rlax time last" if data.axis else "rlax time first")
     gae_ratios.append(
@@ -97,7 +97,7 @@ def gae_ratios():
 
 def test_gae_geometric_mean(report, gae_ratios):
     best, as_given = map(statistics.geometric_mean, zip(*gae_ratios, strict=True))
-    report(f"{best:7.2f}x target 3; {as_given:.2f}x if rlax keeps the data's layout")
+    report(f"{best:7.2f}x target 4; {as_given:.2f}x if rlax keeps the data's layout")
 
 
 def test_returns(race, data):
@@ -105,7 +105,7 @@ def test_returns(race, data):
     arrays = (data.rewards, data.discounts, data.next_values)
     peers = data.rlax(rlax.discounted_returns, ours(), *arrays)
     flat = (*map(data.flat, (data.rewards, 0 * data.values, data.done)), data.last)
-    peers["rlox"] = functools.partial(rlox.compute_gae_batched_f32, *flat, data.steps, GAMMA, 1)
+    peers["rlox"] = Rlox("compute_gae_batched_f32", *flat, data.steps, GAMMA, 1)
     race(ours, peers, target=2, references=data.one_pass())
 
 
@@ -131,8 +131,8 @@ def test_vtrace(race, data):
     peers = data.rlax(theirs, ours().advantages, *inputs)
     if len(data.last) == 1:
         flat = [data.flat(a) for a in (data.log_ratios, data.rewards, data.values, data.done)]
-        peers["rlox"] = functools.partial(rlox.compute_vtrace, *flat, float(data.last[0]), GAMMA)
-        np.testing.assert_allclose(peers["rlox"]()[0], data.flat(ours().targets), atol=1e-3)
+        peers["rlox"] = Rlox("compute_vtrace", *flat, float(data.last[0]), GAMMA)
+        np.testing.assert_allclose(peers["rlox"].result[0], data.flat(ours().targets), atol=1e-3)
     race(ours, peers, target=2, references=data.one_pass())
 
 
@@ -211,3 +211,27 @@ def test_first_call(race, tmp_path):
         target=0.5,
         rounds=5,
     )
+
+
+def test_sixty_small_calls_from_an_empty_cache(report, tmp_path):
+    """Each has its own mix of estimator, dtypes, keywords and layout."""
+    code = """
+        import itertools, time
+        import numpy as np
+        began = time.perf_counter()
+        import fastpg
+        calls = [
+            fastpg.discounted_returns,
+            lambda x, **k: fastpg.gae(x, x, lam=0.9, **k),
+            lambda x, **k: fastpg.td_advantages(x, x, n=3, **k),
+            lambda x, **k: fastpg.n_step_returns(x, x, n=12, **k),
+            lambda x, **k: fastpg.vtrace(x, x, x, **k),
+        ]
+        layouts = [((50,), 0), ((50, 3), 0), ((20, 50), 1)]
+        for call, dtype, (shape, axis), masked in itertools.product(calls, "fd", layouts, (0, 1)):
+            x, flags = np.ones(shape, dtype), np.zeros(shape, "?f"[masked])
+            ends = {"mask": 1 - flags, "next_values": x} if masked else {"last_value": 0}
+            call(x, gamma=0.9, axis=axis, terminated=flags, **ends)
+        print(time.perf_counter() - began)
+    """
+    report(f"{float(python(code, NUMBA_CACHE_DIR=tmp_path)):.2f} s, target 5")

@@ -1,6 +1,5 @@
 """Every feature through every interface, at odd sizes: the table to search for slow corners."""
 
-import ctypes
 import functools
 import timeit
 
@@ -12,10 +11,9 @@ import torch
 from processes import python
 
 import fastpg
-from fastpg import c_api, kernels
+from fastpg import kernels
 from fastpg.algorithms.catalog import ALGORITHMS
 from fastpg.envs.registry import BUILT_IN
-from fastpg.records import HOSTED_ESTIMATORS, HostSeries
 
 SHAPES = [(37, 3), (1001, 77), (3001, 1333)]
 
@@ -62,30 +60,6 @@ def test_estimator(report, name):
             cost(functools.partial(CALLS[name], *pair), np.prod(pair[0].shape)) for pair in inputs
         )
     )
-
-
-def test_gae_from_njit_and_c(report):
-    """Nanoseconds per element, for each of SHAPES, from `@njit` and then from C."""
-
-    @numba.njit
-    def from_njit(x, ends):
-        return kernels.gae(x, x, 0.99, 0.9, terminated=ends, last_value=0.0)
-
-    address = int(c_api.table()[1 + HOSTED_ESTIMATORS.index("gae")])
-    gae, jitted, native = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(address), "", ""
-    for shape in SHAPES:
-        (x, ends), out, last = arrays(shape, np.float64), np.empty(shape), np.zeros(shape[1])
-        pointers = {"rewards": x, "values": x, "terminated": ends, "last_value": last, "out": out}
-        fields = {name: array.ctypes.data for name, array in pointers.items()}
-        fields |= {"steps": shape[0], "sequences": shape[1], "gamma": 0.99, "lam": 0.9}
-        series = np.array(
-            [np.array(fields.get(name, 0)).view(np.int64) for name in HostSeries._fields]
-        )
-        assert gae(series.ctypes.data) == 0
-        np.testing.assert_allclose(out, from_njit(x, ends))
-        jitted += cost(functools.partial(from_njit, x, ends), x.size)
-        native += cost(functools.partial(gae, series.ctypes.data), x.size)
-    report(jitted + native)
 
 
 @pytest.mark.parametrize("hidden", [(), (48, 48)], ids=str)

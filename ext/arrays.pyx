@@ -26,24 +26,5 @@ def aligned_empty(tuple shape, cnp.dtype dtype):
     return result
 
 
-def need_no_conversion(tuple shape, tuple numbers, tuple flags):
-    """Whether each is None or a C-ordered float array of this shape. Flags may also be boolean."""
-    for value in numbers:
-        if value is not None and not is_plain(value, shape, cnp.NPY_DOUBLE):
-            return False
-    for value in flags:
-        if value is not None and not is_plain(value, shape, cnp.NPY_BOOL):
-            return False
-    return True
-
-
-cdef bint is_plain(object value, tuple shape, int other_type) except -1:
-    cdef int axis
-    if not cnp.PyArray_CheckExact(value) or cnp.PyArray_NDIM(value) != len(shape):
-        return False
-    for axis in range(len(shape)):
-        if cnp.PyArray_DIM(value, axis) != <cnp.npy_intp>shape[axis]:
-            return False
-    return cnp.PyArray_ISCARRAY_RO(value) and cnp.PyArray_ISNOTSWAPPED(value) and (
-        cnp.PyArray_TYPE(value) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE, other_type)
-    )
+def address_of(cnp.ndarray array not None):
+    return <intptr_t>cnp.PyArray_DATA(array)

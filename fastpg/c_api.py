@@ -6,17 +6,21 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import get_type_hints
 
 import numpy as np
 
-from fastpg.compiler.cache import kernel
+from fastpg.compiler import machine
+from fastpg.compiler.cache import object_code
 from fastpg.envs._native import ABI_VERSION, api_capsule
 from fastpg.records import HOSTED_ESTIMATORS, Acting, HostSeries
 from fastpg.records.estimators import ESTIMATORS, FLAG_ARRAYS
 from fastpg.runtime.arrays import Array
+
+# An estimator's time axis, or None where that is a parameter, and whether it takes float32.
+_VARIANTS = {"": (0, 0), "_f64": (None, 0), "_f32": (None, 1)}
 
 
 def get_include() -> str:
@@ -24,19 +28,19 @@ def get_include() -> str:
     return str(importlib.resources.files("fastpg.include"))
 
 
-def _functions() -> dict[str, tuple[str, tuple[Hashable, ...], tuple[object]]]:
-    """In the header's order: each one's kernel, its constants, and an example of its argument."""
+def _objects() -> Iterator[tuple[machine.Exports, bytes]]:
+    """The compiled functions, in the header's order."""
     double, single, byte, word = (np.zeros(0, dtype) for dtype in "dfBq")
     series = _example(HostSeries, double, **dict.fromkeys(FLAG_ARRAYS, byte))
     acting = _example(Acting, single, data=word, masks=byte, stream=word)
-    return {
-        **{
-            name: ("hosted.estimators.for_c", (ESTIMATORS[name],), (series,))
-            for name in HOSTED_ESTIMATORS
-        },
-        "open_policy": ("hosted.policies.open_policy", (), (word,)),
-        "act": ("hosted.policies.act", (), (acting,)),
-    }
+    exports: machine.Exports
+    for name in HOSTED_ESTIMATORS:
+        exports = {f"fastpg_{name}{suffix}": last for suffix, last in _VARIANTS.items()}
+        row = ESTIMATORS[name]
+        yield exports, object_code("hosted.c_estimators.estimate", (row,), (series, 0, 0), exports)
+    for name, example in (("open_policy", word), ("act", acting)):
+        exports = {f"fastpg_{name}": ()}
+        yield exports, object_code(f"hosted.policies.{name}", (), (example,), exports)
 
 
 def _example(record: Callable[..., object], usual_array: Array, **other_arrays: Array) -> object:
@@ -48,12 +52,10 @@ def _example(record: Callable[..., object], usual_array: Array, **other_arrays: 
 
 @functools.cache
 def table(abi_version: int = 1) -> Array:
-    """A `fastpg_api`, which is alike in every version. Hand a ctypes host its `.ctypes.data`."""
-    functions = _functions().values()
-    addresses = [
-        kernel(name, *constants).address(*example) for name, constants, example in functions
-    ]
-    return np.array([abi_version, *addresses])
+    """A `fastpg_api` of this version. Hand a ctypes host its `.ctypes.data`."""
+    linked = [list(machine.link(code, exports).values()) for exports, code in _objects()]
+    variants = [address for each in linked for address in each[1:]] if abi_version > 1 else []
+    return np.array([abi_version, *(each[0] for each in linked), *variants])
 
 
 def capsule(abi_version: int) -> object:
@@ -65,13 +67,12 @@ def capsule(abi_version: int) -> object:
 
 def write_library(directory: str | os.PathLike[str]) -> tuple[Path, Path]:
     """Write `libfastpg.a` and `fastpg.h`, for this CPU or the one that NUMBA_CPU_NAME names."""
-    from fastpg.compiler.objects import compile_kernel
-
     Path(directory).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as staging:
-        objects = [Path(staging, f"{function}.o") for function in _functions()]
-        for path, (function, recipe) in zip(objects, _functions().items(), strict=True):
-            path.write_bytes(compile_kernel(*recipe, symbol=f"fastpg_{function}"))
+        objects = []
+        for exports, code in _objects():
+            objects.append(Path(staging, f"{min(exports)}.o"))
+            objects[-1].write_bytes(code)
         subprocess.run(["ar", "rcs", Path(staging, "libfastpg.a"), *objects], check=True)
         library = shutil.copy(Path(staging, "libfastpg.a"), directory)
     return Path(library), Path(shutil.copy(Path(get_include(), "fastpg.h"), directory))

@@ -7,6 +7,7 @@ import pytest
 from problems import assert_matches_oracle, every_estimator, problem
 
 import fastpg
+from fastpg.estimators import layout
 
 CASES = json.loads(Path(__file__).with_name("estimator_cases.json").read_text())
 
@@ -60,6 +61,54 @@ def test_threads_change_no_bit(threads, shape):
     alone = {k: v[corner] if np.ndim(v) else v for k, v in keywords.items()} | {"axis": 0}
     expected = fastpg.gae(*(array[corner] for array in arrays), lam=0.8, **alone)
     np.testing.assert_allclose(results[0][corner], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "masked", "bootstrap", "shape"),
+    [
+        ("gae", {"lam": 0.8}, False, "last_value", (250, 37, 1)),
+        ("gae", {"lam": 0.8}, True, "next_values", (9, 190, 5)),
+        ("n_step_returns", {"n": 3}, False, "last_value", (8, 70, 16)),
+        ("td_advantages", {"n": 9}, True, "next_values", (7, 33, 37)),
+    ],
+)
+def test_a_large_input_has_a_kernel_of_its_own_that_agrees(name, options, masked, bootstrap, shape):
+    arrays, keywords = problem(np.random.default_rng(0), shape, 2, 1, masked, bootstrap)
+    assert arrays[0].size >= layout.SPECIALISED_FROM
+    assert_matches_oracle(name, arrays, keywords | options)
+
+
+@pytest.mark.parametrize("gamma", [0.9, 1.0], ids=["forgets", "never forgets"])
+def test_threads_share_one_sequence_and_change_no_bit(threads, gamma):
+    rewards = np.random.default_rng(0).normal(size=1_000_003)
+    terminated = np.zeros(len(rewards), np.uint8)
+    terminated[700_000::1000] = 1
+    results = []
+    for count in (1, 2, 5):
+        threads(count)
+        results.append(fastpg.discounted_returns(rewards, gamma=gamma, terminated=terminated))
+    np.testing.assert_array_equal(results[0], results[1])
+    np.testing.assert_array_equal(results[0], results[2])
+    terminated[12_345] = 2
+    with pytest.raises(ValueError, match="only 0 and 1"):
+        fastpg.discounted_returns(rewards, gamma=gamma, terminated=terminated)
+
+
+def test_a_repeated_call_is_still_checked():
+    x = np.ones(3)
+    for _ in range(2):
+        assert fastpg.gae(x, x, gamma=1, lam=1, last_value=0).tolist() == [2, 1, 0]
+    for change, error, message in [
+        ({"lam": 2}, ValueError, "lam must be"),
+        ({"lam": True}, ValueError, "lam must be"),
+        ({"out": x}, ValueError, "overlaps"),
+        ({"mask": x[:2]}, ValueError, "mask has shape"),
+        ({"lambda_": 1}, TypeError, "lambda_"),
+        ({"values": x}, TypeError, "multiple values"),
+        ({"value_weight": 1.0}, TypeError, "value_weight"),
+    ]:
+        with pytest.raises(error, match=message):
+            fastpg.gae(x, x, **{"gamma": 1, "lam": 1, "last_value": 0} | change)
 
 
 @pytest.mark.parametrize("gamma", [-0.1, 1.01, np.nan, "0.9", None])

@@ -1,17 +1,19 @@
 """fastpg inside someone else's loop: `tell`, `@njit` code and the C interface."""
 
 import ctypes
+import itertools
 
 import numba
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
+from hosts import c_estimator
 from problems import ESTIMATORS, problem
 from test_policies import SETTINGS
 from toys import Counter, random_policy
 
 import fastpg
-from fastpg import c_api, kernels, records
+from fastpg import c_api, kernels
 from fastpg.algorithms.catalog import ALGORITHMS
 
 
@@ -57,20 +59,8 @@ def test_a_python_simulators_failure_keeps_its_finished_episodes():
 
 
 def call_in_c(name, arrays, keywords):
-    """Fills a `fastpg_series` word by word, and calls through the table."""
-    shape = arrays[0].shape
-    names = ("rewards", "values", *("q_values", "log_ratios")[4 - len(arrays) :])
-    fields = dict(zip(names, arrays, strict=False)) | keywords
-    out = np.zeros((2, *shape))
-    fields |= {"steps": shape[0], "sequences": shape[1], "out": out[0], "advantages": out[1]}
-    fields |= {"scratch": np.empty((2 * shape[0] + 1) * shape[1] + 1), "n": keywords.get("n", 1)}
-    words = np.zeros(len(records.HostSeries._fields), np.int64)
-    for index, field in enumerate(records.HostSeries._fields):
-        value = fields.get(field, 0)
-        words[index] = value.ctypes.data if np.ndim(value) else np.array(value).view(np.int64)
-    address = c_api.table()[1 + records.HOSTED_ESTIMATORS.index(name)]
-    status = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(int(address))(words.ctypes.data)
-    return status, out if name == "vtrace" else out[0]
+    call, out = c_estimator(name, arrays, keywords)
+    return call(), out
 
 
 @pytest.mark.parametrize(("name", "count", "options"), ESTIMATORS.values(), ids=ESTIMATORS)
@@ -94,6 +84,51 @@ def test_c_and_njit_give_pythons_results(name, count, options):
             )
 
 
+@pytest.mark.parametrize(("name", "count", "options"), ESTIMATORS.values(), ids=ESTIMATORS)
+def test_c_takes_either_precision_and_layout(name, count, options):
+    rng = np.random.default_rng(0)
+    for dtype, axis, masked, bootstrap, shape in itertools.product(
+        "fd", (0, 1), (False, True), ("last_value", "next_values"), [(37, 1), (21, 5), (18, 35)]
+    ):
+        arrays, keywords = problem(rng, shape, count, axis, masked, bootstrap)
+        arrays = [array.astype(dtype) for array in arrays]
+        keywords |= options | {bootstrap: keywords[bootstrap].astype(dtype)}
+        status, result = call_in_c(name, arrays, keywords)
+        assert status == 0
+        np.testing.assert_allclose(result, getattr(fastpg, name)(*arrays, **keywords), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["trajectory_log_weights", "cumulative_log_weights"])
+def test_weights_from_c(name):
+    ratios = np.random.default_rng(0).normal(size=(21, 19))
+    for dtype, axis in itertools.product("fd", (0, 1)):
+        arrays, keywords = [ratios.astype(dtype)], {"mask": ratios < 1, "axis": axis}
+        status, result = call_in_c(name, arrays, keywords)
+        assert status == 0
+        np.testing.assert_allclose(result, getattr(fastpg, name)(*arrays, **keywords), atol=1e-5)
+
+
+def test_njit_takes_float32_any_axis_and_fortran_order():
+    rng = np.random.default_rng(0)
+    for axis in (0, 1, -1):
+        arrays, keywords = problem(rng, (5, 19, 7), 2, axis, False, "last_value")
+        arrays = [np.asfortranarray(array, np.float32) for array in arrays]
+        result = kernels.gae(*arrays, lam=0.8, **keywords)
+        assert (result.dtype, result.flags.f_contiguous) == (np.float32, True)
+        np.testing.assert_allclose(result, fastpg.gae(*arrays, lam=0.8, **keywords), atol=1e-6)
+    with pytest.raises(ValueError, match="axis must be"):
+        kernels.gae(*arrays, lam=0.8, **keywords | {"axis": 3})
+
+
+def test_njit_takes_an_array_that_may_be_none():
+    @numba.njit
+    def returns(rewards, ends, use_them):
+        return kernels.discounted_returns(rewards, 1.0, ends if use_them else None)
+
+    assert returns(np.ones(3), np.int32([0, 1, 0]), True).tolist() == [2, 1, 1]
+    assert returns(np.ones(3), np.int32([0, 1, 0]), False).tolist() == [3, 2, 1]
+
+
 def test_c_status_codes():
     ones, flags = np.ones((3, 2)), np.ones((3, 2), np.uint8)
     for arrays, keywords, status in [
@@ -102,6 +137,8 @@ def test_c_status_codes():
         ([ones, ones], {"terminated": 2 * flags, "gamma": 1.5}, 8),
         ([ones, ones], {"terminated": 2 * flags}, 1),
         ([ones], {"terminated": flags}, 128),
+        ([ones, ones], {"terminated": flags, "axis": 2}, 128),
+        ([ones, ones], {"terminated": flags, "out": ones[1:]}, 128),
     ]:
         assert call_in_c("gae", arrays, keywords)[0] == status
 

@@ -109,30 +109,33 @@ const fastpg_simulator *fastpg_get_simulator(void);
 #define FASTPG_BAD_POLICY 256   /* the data are damaged, or from another version */
 #define FASTPG_NO_ACTION 512    /* a bad observation, or a mask that allows nothing */
 
-/* The arguments of the Python functions of the same names. Arrays are [steps][sequences], and
- * an output may overlap no other array. Leave as NULL whatever you do not pass. */
-typedef struct fastpg_series {
-    int64_t steps;
-    int64_t sequences;
-    const double *rewards;
-    const double *values;
-    const double *log_ratios;
-    const double *q_values;
-    const double *next_values;
-    const double *last_value; /* [sequences] */
-    const uint8_t *terminated;
-    const uint8_t *truncated;
-    const uint8_t *mask;
-    double gamma;
-    double lam;
-    int64_t n;
-    double rho_max; /* V-trace reads all three, which are 0 or more; Python's default is 1 */
-    double c_max;
-    double pg_rho_max;
-    double *out;        /* V-trace's targets; [sequences] for trajectory weights */
-    double *advantages; /* V-trace's second output */
-    double *scratch;    /* n-step functions need FASTPG_SCRATCH(steps, sequences) doubles */
-} fastpg_series;
+/* The arguments of the Python functions of the same names. Arrays are [steps][sequences], or with
+ * axis 1, [sequences][steps]. An output may overlap no other array. Leave as NULL whatever you do
+ * not pass. */
+#define FASTPG_SERIES_FIELDS(real)                                                      \
+    int64_t steps;                                                                      \
+    int64_t sequences;                                                                  \
+    const real *rewards;                                                                \
+    const real *values;                                                                 \
+    const real *log_ratios;                                                             \
+    const real *q_values;                                                               \
+    const real *next_values;                                                            \
+    const real *last_value; /* [sequences] */                                           \
+    const uint8_t *terminated;                                                          \
+    const uint8_t *truncated;                                                           \
+    const uint8_t *mask;                                                                \
+    double gamma;                                                                       \
+    double lam;                                                                         \
+    int64_t n;                                                                          \
+    double rho_max; /* V-trace reads all three: 0 or more, and by default 1 in Python */ \
+    double c_max;                                                                       \
+    double pg_rho_max;                                                                  \
+    real *out;        /* V-trace's targets; [sequences] for trajectory weights */       \
+    real *advantages; /* V-trace's second output */                                     \
+    double *scratch;  /* n-step functions need FASTPG_SCRATCH(steps, sequences) doubles */
+
+typedef struct fastpg_series { FASTPG_SERIES_FIELDS(double) } fastpg_series;
+typedef struct fastpg_series_f32 { FASTPG_SERIES_FIELDS(float) } fastpg_series_f32;
 
 #define FASTPG_SCRATCH(steps, sequences) ((2 * (steps) + 1) * (sequences) + 1)
 
@@ -160,28 +163,37 @@ typedef struct fastpg_acting {
     float *scratch;
 } fastpg_acting;
 
-#define FASTPG_FUNCTIONS(X)                        \
-    X(discounted_returns, const fastpg_series)     \
-    X(n_step_returns, const fastpg_series)         \
-    X(td_advantages, const fastpg_series)          \
-    X(gae, const fastpg_series)                    \
-    X(lambda_returns, const fastpg_series)         \
-    X(vtrace, const fastpg_series)                 \
-    X(retrace, const fastpg_series)                \
-    X(trajectory_log_weights, const fastpg_series) \
-    X(cumulative_log_weights, const fastpg_series) \
-    X(open_policy, fastpg_policy)                  \
-    X(act, const fastpg_acting)
+#define FASTPG_ESTIMATORS(X)  \
+    X(discounted_returns)     \
+    X(n_step_returns)         \
+    X(td_advantages)          \
+    X(gae)                    \
+    X(lambda_returns)         \
+    X(vtrace)                 \
+    X(retrace)                \
+    X(trajectory_log_weights) \
+    X(cumulative_log_weights)
 
 /* Without Python: link the library that `fastpg export-c` writes, and call fastpg_gae(&series). */
-#define FASTPG_DECLARE(name, type) int64_t fastpg_##name(type *arguments);
-FASTPG_FUNCTIONS(FASTPG_DECLARE)
+#define FASTPG_DECLARE(name)                                                 \
+    int64_t fastpg_##name(const fastpg_series *series); /* time is axis 0 */ \
+    int64_t fastpg_##name##_f64(const fastpg_series *series, int64_t axis);  \
+    int64_t fastpg_##name##_f32(const fastpg_series_f32 *series, int64_t axis);
+FASTPG_ESTIMATORS(FASTPG_DECLARE)
+int64_t fastpg_open_policy(fastpg_policy *policy);
+int64_t fastpg_act(const fastpg_acting *acting);
 
 /* With Python in the process: call fastpg_import() once, and then api->gae(&series). */
-#define FASTPG_MEMBER(name, type) int64_t (*name)(type *arguments);
+#define FASTPG_MEMBER(name) int64_t (*name)(const fastpg_series *series);
+#define FASTPG_VARIANTS(name)                                         \
+    int64_t (*name##_f64)(const fastpg_series *series, int64_t axis); \
+    int64_t (*name##_f32)(const fastpg_series_f32 *series, int64_t axis);
 typedef struct fastpg_api {
     int64_t abi_version;
-    FASTPG_FUNCTIONS(FASTPG_MEMBER)
+    FASTPG_ESTIMATORS(FASTPG_MEMBER)
+    int64_t (*open_policy)(fastpg_policy *policy);
+    int64_t (*act)(const fastpg_acting *acting);
+    FASTPG_ESTIMATORS(FASTPG_VARIANTS)
 } fastpg_api;
 
 #ifdef Py_PYTHON_H

@@ -99,6 +99,28 @@ cdef extern from "fastpg.h" nogil:
         double *advantages
         double *scratch
 
+    ctypedef struct fastpg_series_f32:
+        int64_t steps
+        int64_t sequences
+        const float *rewards
+        const float *values
+        const float *log_ratios
+        const float *q_values
+        const float *next_values
+        const float *last_value
+        const uint8_t *terminated
+        const uint8_t *truncated
+        const uint8_t *mask
+        double gamma
+        double lam
+        int64_t n
+        double rho_max
+        double c_max
+        double pg_rho_max
+        float *out
+        float *advantages
+        double *scratch
+
     ctypedef struct fastpg_policy:
         const void *data
         int64_t size
@@ -131,6 +153,24 @@ cdef extern from "fastpg.h" nogil:
         int64_t (*cumulative_log_weights)(const fastpg_series *) noexcept nogil
         int64_t (*open_policy)(fastpg_policy *) noexcept nogil
         int64_t (*act)(const fastpg_acting *) noexcept nogil
+        int64_t (*discounted_returns_f64)(const fastpg_series *, int64_t axis) noexcept nogil
+        int64_t (*discounted_returns_f32)(const fastpg_series_f32 *, int64_t axis) noexcept nogil
+        int64_t (*n_step_returns_f64)(const fastpg_series *, int64_t axis) noexcept nogil
+        int64_t (*n_step_returns_f32)(const fastpg_series_f32 *, int64_t axis) noexcept nogil
+        int64_t (*td_advantages_f64)(const fastpg_series *, int64_t axis) noexcept nogil
+        int64_t (*td_advantages_f32)(const fastpg_series_f32 *, int64_t axis) noexcept nogil
+        int64_t (*gae_f64)(const fastpg_series *, int64_t axis) noexcept nogil
+        int64_t (*gae_f32)(const fastpg_series_f32 *, int64_t axis) noexcept nogil
+        int64_t (*lambda_returns_f64)(const fastpg_series *, int64_t axis) noexcept nogil
+        int64_t (*lambda_returns_f32)(const fastpg_series_f32 *, int64_t axis) noexcept nogil
+        int64_t (*vtrace_f64)(const fastpg_series *, int64_t axis) noexcept nogil
+        int64_t (*vtrace_f32)(const fastpg_series_f32 *, int64_t axis) noexcept nogil
+        int64_t (*retrace_f64)(const fastpg_series *, int64_t axis) noexcept nogil
+        int64_t (*retrace_f32)(const fastpg_series_f32 *, int64_t axis) noexcept nogil
+        int64_t (*trajectory_log_weights_f64)(const fastpg_series *, int64_t axis) noexcept nogil
+        int64_t (*trajectory_log_weights_f32)(const fastpg_series_f32 *, int64_t axis) noexcept nogil
+        int64_t (*cumulative_log_weights_f64)(const fastpg_series *, int64_t axis) noexcept nogil
+        int64_t (*cumulative_log_weights_f32)(const fastpg_series_f32 *, int64_t axis) noexcept nogil
 
 cdef extern from "fastpg.h":
     const fastpg_api *fastpg_import() except NULL

@@ -40,19 +40,24 @@ _LONGEST_WAIT = 10  # seconds; the other process may have been stopped
 @functools.cache
 def kernel(name: str, *constants: Hashable) -> Kernel:
     """The function `name` in `fastpg.kernels`, or with `constants`, the one that it returns."""
+    return Kernel(lambda arguments: machine.load(object_code(name, constants, arguments)))
 
-    def load(arguments: tuple[object, ...]) -> int:
-        identity = hashlib.sha256(repr((constants, _type_of(arguments))).encode()).hexdigest()
-        path = cache_directory() / f"{name}-{identity[:24]}"
-        if (code := read(path)) is None:
-            with signals_deferred(), _alone_at(path):
-                if (code := read(path)) is None:
-                    from fastpg.compiler.objects import compile_kernel
 
-                    write(path, code := compile_kernel(name, constants, arguments))
-        return machine.load(code)
+def object_code(
+    name: str,
+    constants: tuple[Hashable, ...],
+    arguments: tuple[object, ...],
+    exports: machine.Exports = machine.ENTRY_ONLY,
+) -> bytes:
+    identity = hashlib.sha256(repr((constants, _type_of(arguments), exports)).encode()).hexdigest()
+    path = cache_directory() / f"{name}-{identity[:24]}"
+    if (code := read(path)) is None:
+        with signals_deferred(), _alone_at(path):
+            if (code := read(path)) is None:
+                from fastpg.compiler.objects import compile_kernel
 
-    return Kernel(load)
+                write(path, code := compile_kernel(name, constants, arguments, exports))
+    return code
 
 
 def cache_directory() -> Path:

@@ -23,6 +23,9 @@ class Draft(JITCodeLibrary):  # type: ignore[misc]
     def codegen(self) -> object:
         return SimpleNamespace(set_env=self._set_environment)
 
+    def _optimize_functions(self, module: llvm.ModuleRef) -> None:
+        module.data_layout = self._codegen._data_layout
+
     def _optimize_final_module(self) -> None:
         pass
 

@@ -3,13 +3,18 @@
 import functools
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from llvmlite.binding import LLJIT, TargetMachine
 
 ENTRY_SYMBOL = "fastpg_entry"
+
+# For each function that an object exports, the kernel's last arguments: a constant, or None for a
+# parameter. Its first parameter points to the other arguments, as 64-bit words.
+type Exports = Mapping[str, tuple[int | None, ...]]
+ENTRY_ONLY: Exports = {ENTRY_SYMBOL: ()}
 
 _libraries: list[object] = []  # a library owns its code, and kernels are never unloaded
 _numbers = itertools.count()
@@ -35,6 +40,10 @@ def target() -> Target:
     )
 
 
+def has_avx512() -> bool:
+    return "+avx512f" in target().features
+
+
 def target_machine() -> "TargetMachine":
     """Makes position-independent code, for `load` and for the C library alike."""
     import llvmlite.binding as llvm
@@ -48,19 +57,23 @@ def target_machine() -> "TargetMachine":
 
 
 def load(code: bytes, imports: Iterable[str] = ()) -> int:
-    """Link an object file into this process, and return the address of its entry point.
+    """Link an object file into this process, and return the address of its entry point."""
+    return link(code, ENTRY_ONLY, imports)[ENTRY_SYMBOL]
 
-    It can call the C library, and those of Numba's own helpers that `imports` names.
-    """
+
+def link(code: bytes, symbols: Collection[str], imports: Iterable[str] = ()) -> dict[str, int]:
+    """The code can call the C library, and those of Numba's own helpers that `imports` names."""
     import llvmlite.binding as llvm
 
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in imports:
         if address := llvm.address_of_symbol(name):
             builder.import_symbol(name, address)
-    library = builder.export_symbol(ENTRY_SYMBOL).link(_linker(), f"kernel{next(_numbers)}")
+    for name in symbols:
+        builder.export_symbol(name)
+    library = builder.link(_linker(), f"kernel{next(_numbers)}")
     _libraries.append(library)
-    return int(library[ENTRY_SYMBOL])
+    return {name: int(library[name]) for name in symbols}
 
 
 @functools.cache

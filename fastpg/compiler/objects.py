@@ -1,7 +1,6 @@
 """Compiles a Numba kernel into an object file: machine code that needs neither Numba nor Python.
 
-The file exports one function, the entry point. It takes a pointer to the kernel's arguments, which
-the launcher has packed as 64-bit words.
+An entry point takes a pointer to the kernel's arguments, which the launcher has packed as words.
 """
 
 import contextlib
@@ -29,15 +28,13 @@ def compile_kernel(
     name: str,
     constants: tuple[object, ...],
     arguments: tuple[object, ...],
-    symbol: str = machine.ENTRY_SYMBOL,
+    exports: machine.Exports,
 ) -> bytes:
-    """An object file that exports the kernel as `symbol`."""
     function = kernel_source(name)
-    module = kernel_module(function(*constants) if constants else function, arguments)
+    module = kernel_module(function(*constants) if constants else function, arguments, exports)
     needed = {f.name for f in module.functions if f.is_declaration and f.name[:5] != "llvm."}
     if needed - _C_LIBRARY:
         raise RuntimeError(f"a kernel may not allocate or raise, but {name} calls {needed}")
-    module.get_function(machine.ENTRY_SYMBOL).name = symbol
     return bytes(machine.target_machine().emit_object(module))
 
 
@@ -46,8 +43,12 @@ def kernel_source(name: str) -> Any:
     return getattr(importlib.import_module(f"fastpg.kernels.{path}"), attribute)
 
 
-def kernel_module(function: Callable[..., object], examples: tuple[object, ...]) -> llvm.ModuleRef:
-    """LLVM code whose one export calls `function` with words that are typed like `examples`."""
+def kernel_module(
+    function: Callable[..., object],
+    examples: tuple[object, ...],
+    exports: machine.Exports = machine.ENTRY_ONLY,
+) -> llvm.ModuleRef:
+    """LLVM code whose exports call `function` with words that are typed like `examples`."""
     if numba.config.DISABLE_JIT:
         raise RuntimeError("fastpg's kernels only run compiled; unset NUMBA_DISABLE_JIT")
     signature = types.int64(*map(_type_of, examples))
@@ -55,7 +56,7 @@ def kernel_module(function: Callable[..., object], examples: tuple[object, ...])
         dispatcher: Any = jit(function, no_cfunc_wrapper=False)
         compiled = dispatcher.get_compile_result(signature)
         name = compiled.fndesc.llvm_cfunc_wrapper_name
-        return compiled.library.optimized(functools.partial(_export_only, name))
+        return compiled.library.optimized(functools.partial(_export_only, name, exports))
 
 
 def holds_addresses(module: llvm.ModuleRef) -> bool:
@@ -63,11 +64,11 @@ def holds_addresses(module: llvm.ModuleRef) -> bool:
     return any(each.name.startswith(_ADDRESS) for each in module.global_variables)
 
 
-def _export_only(name: str, module: llvm.ModuleRef) -> None:
+def _export_only(name: str, exports: machine.Exports, module: llvm.ModuleRef) -> None:
     """With everything else internal, LLVM sees that nothing raises and drops calls into Python."""
-    module.link_in(llvm.parse_assembly(_entry_point(module.get_function(name))))
+    module.link_in(llvm.parse_assembly(_entry_points(module.get_function(name), exports)))
     for definition in (*module.functions, *module.global_variables):
-        is_kept = definition.name == machine.ENTRY_SYMBOL or definition.name.startswith(_ADDRESS)
+        is_kept = definition.name in exports or definition.name.startswith(_ADDRESS)
         if not (definition.is_declaration or is_kept):
             definition.linkage = "internal"
 
@@ -96,20 +97,25 @@ def _type_of(example: object) -> types.Type:
     return types.float64 if isinstance(example, float) else types.int64
 
 
-def _entry_point(callee: llvm.ValueRef) -> str:
+def _entry_points(callee: llvm.ValueRef, exports: machine.Exports) -> str:
     """LLVM code that unpacks the words into the callee's arguments."""
     kinds = [str(argument.type) for argument in callee.arguments]
-    struct = f"{{ {', '.join(kinds)} }}"
-    fields = [f"%field{i} = extractvalue {struct} %all, {i}" for i in range(len(kinds))]
-    if kinds == ["ptr"]:  # a lone pointer stands for the words themselves, to be written to
-        fields = ["%field0 = getelementptr i8, ptr %words, i64 0"]
-    arguments = ", ".join(f"{kind} %field{i}" for i, kind in enumerate(kinds))
-    return f"""
-        declare i64 @"{callee.name}"({", ".join(kinds)})
-        define i64 @{machine.ENTRY_SYMBOL}(ptr %words) {{
-            %all = load {struct}, ptr %words
-            {" ".join(fields)}
-            %result = call i64 @"{callee.name}"({arguments})
-            ret i64 %result
-        }}
-    """
+    code = f'declare i64 @"{callee.name}"({", ".join(kinds)})'
+    for symbol, last in exports.items():
+        packed = kinds[: len(kinds) - len(last)]
+        struct = f"{{ {', '.join(packed)} }}"
+        fields = [f"%field{i} = extractvalue {struct} %all, {i}" for i in range(len(packed))]
+        if kinds == ["ptr"]:  # a lone pointer stands for the words themselves, to be written to
+            fields = ["%field0 = getelementptr i8, ptr %words, i64 0"]
+        trailing = [f"i64 {f'%last{i}' if each is None else each}" for i, each in enumerate(last)]
+        parameters = ["ptr %words", *(each for each in trailing if "%" in each)]
+        arguments = [f"{kind} %field{i}" for i, kind in enumerate(packed)] + trailing
+        code += f"""
+            define i64 @{symbol}({", ".join(parameters)}) {{
+                %all = load {struct}, ptr %words
+                {" ".join(fields)}
+                %result = call i64 @"{callee.name}"({", ".join(arguments)})
+                ret i64 %result
+            }}
+        """
+    return code

@@ -3,98 +3,117 @@
 import functools
 import math
 import sys
-from operator import itemgetter
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastpg.estimators.layout import FLOAT32, FLOAT64, Layout, layout_of, result_type
 from fastpg.estimators.windows import sweep_windows
-from fastpg.records import Series
+from fastpg.records import Extent, Series, Task
 from fastpg.records.estimators import (
     BOTH_KINDS_OF_VALUE,
     ESTIMATORS,
     FLAG_ARRAYS,
     NUMBER_ARRAYS,
+    WINDOW,
     Estimator,
     Recurrence,
     Setting,
 )
-from fastpg.runtime._arrays import need_no_conversion
+from fastpg.runtime._series import Shortcut
 from fastpg.runtime.arrays import Array, as_array, as_writable, like
 from fastpg.runtime.memory import allocate
 
-_numbers_in, _flags_in = itemgetter(*NUMBER_ARRAYS), itemgetter(*FLAG_ARRAYS)
-_series_fields_in = itemgetter(*Series._fields)
-_record = tuple.__new__  # `_make` without its length check, which small calls would notice
 
+class _Call(NamedTuple):
+    """Checked and converted arguments. `targets` are the views of `out`, if it was given."""
 
-@functools.cache
-def _blanks(row: Estimator) -> dict[str, Any]:
-    """A place for every argument, so that filling them in never has to grow the dict."""
-    return Series._field_defaults | dict.fromkeys(row.settings_by_name) | {"axis": 0, "out": None}
+    layout: Layout
+    series: Series
+    targets: list[Array]
 
 
 def estimate(name: str, arguments: dict[str, Any]) -> Any:
     """Run a row of the table on `arguments`, which are its public function's `locals()`."""
     row = ESTIMATORS[name]
-    given = _blanks(row) | arguments
-    if given["next_values"] is not None and given["last_value"] is not None:
-        raise ValueError(BOTH_KINDS_OF_VALUE)
-    leader, arrays = row.arrays[0], []
-    is_plain = type(given[leader]) is np.ndarray and need_no_conversion(
-        given[leader].shape, _numbers_in(given), _flags_in(given)
-    )
-    for each in row.arrays:
-        if not is_plain or given[each] is None:
-            given[each] = as_array(each, given[each])
-        arrays.append(given[each])
-    layout, dtype = layout_of(leader, arrays[0], given["axis"]), result_type(*arrays)
-    targets = None if given["out"] is None else _targets(row, layout, given)
-
-    if not is_plain and not need_no_conversion(layout.shape, _numbers_in(given), _flags_in(given)):
-        for each in NUMBER_ARRAYS:
-            given[each] = layout.numbers(each, given[each])
-        for each in FLAG_ARRAYS:
-            given[each] = layout.flags(each, given[each])
-    for each, least, most in row.plain_ranges:
-        value = given[each]
-        if type(value) is not float or not least <= value <= most:
-            given[each] = _checked_setting(row.settings_by_name[each], value, layout)
-    if type(given["last_value"]) is not float:
-        given["last_value"] = layout.per_sequence("last_value", given["last_value"])
-
-    outputs: tuple[Array, ...] = ()
-    if targets is None:
-        for _ in row.outputs:
-            outputs += (allocate(layout.stored_shape, dtype),)
+    layout, series, targets = _prepared(row, arguments)
+    if isinstance(row.recurrence, Recurrence):
+        layout.sweep(row.recurrence, series)
     else:
-        for target in targets:
-            outputs += (target if target.flags.c_contiguous else allocate(target.shape, dtype),)
-    given["outputs"], recurrence = outputs, row.recurrence
-    if isinstance(recurrence, Recurrence):
-        if recurrence.options:
-            given["options"] = tuple(map(given.get, recurrence.options))
-        layout.sweep(recurrence, _record(Series, _series_fields_in(given)), *row.constants)
-    else:
-        series = _record(Series, _series_fields_in(given))
-        sweep_windows(recurrence, layout, series, int(given["n"]), *row.constants)
+        sweep_windows(row.recurrence, layout, series)
 
     if targets:
-        for target, output in zip(targets, outputs, strict=True):
+        for target, output in zip(targets, series.outputs, strict=True):
             if target is not output:
                 target[...] = output
-        return row.record._make(given["out"]) if row.record else given["out"]
-    if layout.order is not None or type(arguments[leader]) is not np.ndarray:
-        outputs = tuple([like(arguments[leader], layout.restored(output)) for output in outputs])
-    return _record(row.record, outputs) if row.record else outputs[0]
+        return row.record._make(arguments["out"]) if row.record else arguments["out"]
+    outputs = [like(arguments[row.arrays[0]], layout.restored(each)) for each in series.outputs]
+    return row.record._make(outputs) if row.record else outputs[0]
+
+
+def quick[**Parameters, Result](
+    function: Callable[Parameters, Result],
+) -> Callable[Parameters, Result]:
+    """Skips an estimator's Python where the call is one sweep on one thread, with no conversion."""
+    run = _shortcut(ESTIMATORS[function.__name__]).run
+
+    @functools.wraps(function)
+    def call(*arrays: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        result: Result | None = run(arrays, keywords)
+        return function(*arrays, **keywords) if result is None else result
+
+    return call
+
+
+def _shortcut(row: Estimator) -> Shortcut:
+    settings = row.settings_by_name.copy()
+    if not isinstance(row.recurrence, Recurrence):
+        settings["n"] = WINDOW._replace(most=row.recurrence.longest_short)
+
+    def plan(arguments: dict[str, Any]) -> tuple[int, Extent, bool] | None:
+        layout, series, _ = _prepared(row, arguments)
+        if layout.may_use_threads or not layout.size:
+            return None
+        run, taken = layout.kernel_for(row.single_pass, series)
+        return (
+            run.address(Task(0, 0, 0, 0, 0), layout.extent, taken),
+            layout.extent,
+            layout.is_small,
+        )
+
+    return Shortcut(row, row.single_pass, settings, plan)
+
+
+def _prepared(row: Estimator, arguments: dict[str, Any]) -> _Call:
+    given: dict[str, Any] = arguments | row.fixed
+    if given.get("next_values") is not None and given.get("last_value") is not None:
+        raise ValueError(BOTH_KINDS_OF_VALUE)
+    arrays = [as_array(name, given[name]) for name in row.arrays]
+    given.update(zip(row.arrays, arrays, strict=True))
+    layout, dtype = layout_of(row.arrays[0], arrays[0], given.get("axis", 0)), result_type(*arrays)
+    targets = [] if given.get("out") is None else _targets(row, layout, given)
+    for names, convert in ((NUMBER_ARRAYS, layout.numbers), (FLAG_ARRAYS, layout.flags)):
+        for name in names:
+            if given.get(name) is not None:
+                given[name] = convert(name, given[name])
+    for setting in row.settings:
+        given[setting.name] = _checked_setting(setting, given[setting.name], layout)
+    given["last_value"] = layout.per_sequence("last_value", given.get("last_value"))
+    fields = {name: given[name] for name in row.inputs if name in Series._fields}
+    options = tuple([given[name] for name in row.single_pass.options])
+    outputs = tuple(
+        [each if each.flags.c_contiguous else allocate(each.shape, dtype) for each in targets]
+        or [allocate(layout.stored_shape, dtype) for _ in row.outputs]
+    )
+    return _Call(layout, Series(**fields, options=options, outputs=outputs), targets)
 
 
 def _checked_setting(setting: Setting, value: object, layout: Layout) -> Array | float | None:
     """`value` as a float, or as an array laid out for the sweep if the setting may be one."""
-    if type(value) is int and setting.least <= value <= min(setting.most, sys.maxsize):
-        return float(value)
-    if type(value) is int:
+    if type(value) is float:
+        number = value
+    elif type(value) is int:
         number = float(value) if abs(value) <= sys.float_info.max else math.nan
     else:
         array = as_array(setting.name, value)
@@ -113,10 +132,9 @@ def _targets(row: Estimator, layout: Layout, given: dict[str, Any]) -> list[Arra
     outs = given["out"] if row.record else (given["out"],)
     if row.record and (not hasattr(outs, "__len__") or len(outs) != len(row.outputs)):
         raise ValueError(f"out must hold an array for each of {' and '.join(row.record._fields)}")
-    names = (*row.arrays, *row.optional_arrays, *(setting.name for setting in row.settings))
     inputs = [
         as_array(name, given[name])
-        for name in names
+        for name in row.inputs
         if not isinstance(given[name], float | int | None)
     ]
     targets: list[Array] = []

@@ -14,20 +14,26 @@ import numpy as np
 
 from fastpg import records
 from fastpg.compiler.cache import kernel
+from fastpg.estimators.pieces import sweep_in_pieces
 from fastpg.records import SCAN_WIDTH, TOTAL_SLOT, WIDEST_CHUNK, Extent, Series
 from fastpg.records.estimators import Recurrence, recurrence
-from fastpg.runtime._arrays import need_no_conversion
+from fastpg.runtime._arrays import address_of
+from fastpg.runtime._launch import Kernel
+from fastpg.runtime._series import loosened
 from fastpg.runtime.arrays import Array, as_array
 from fastpg.runtime.checks import whole_number
-from fastpg.runtime.threads import threads_for
+from fastpg.runtime.threads import is_worth_sharing, threads_for
 
 if TYPE_CHECKING:
     from fastpg.kernels.sequences.step import Step
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-_FLAG_TYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
-_SECONDS_PER_ELEMENT = 4e-10
-_FEWEST_TRANSPOSED = 12  # sequences, of the 16 that a transposed square holds
+_FLAG_TYPES = frozenset(map(np.dtype, "?bBlLqQfd"))
+_SECONDS_PER_ELEMENT = 2e-10
+# Smaller inputs share one kernel for each recurrence. A kernel of their own would save them a few
+# microseconds a call, and take a third of a second to compile.
+SPECIALISED_FROM = 2**13
+_SWEEP = "sequences.sweeps.sweep"
 _NARROWEST_CHUNK = 32  # narrower ones would have threads share cache lines
 
 
@@ -59,9 +65,9 @@ class Layout:
             shape, position = tuple(shape[i] for i in self.order), self.order.index(self.axis)
         self.stored_shape, self.steps, self.size = shape, shape[position], math.prod(shape)
         self.slabs, self.inner = math.prod(shape[:position]), math.prod(shape[position + 1 :])
+        self.is_small = self.size < SPECIALISED_FROM
+        self.may_use_threads = is_worth_sharing(self.size * _SECONDS_PER_ELEMENT)
         self._traversal = self.inner if self.inner <= SCAN_WIDTH else records.ACROSS
-        if self.inner == 1 and self.slabs >= _FEWEST_TRANSPOSED:
-            self._traversal = records.TRANSPOSED
         self._alone = self._divide(1)
 
     def stored(self, name: str, array: Array) -> Array:
@@ -89,14 +95,10 @@ class Layout:
         array = self.stored(name, as_array(name, value))
         return np.ascontiguousarray(array, None if array.dtype in _FLAG_TYPES else FLOAT64)
 
-    def per_sequence(self, name: str, value: Any) -> Array | float | None:
+    def per_sequence(self, name: str, value: object) -> Array | float | None:
         """A number, or an array with one entry per sequence, in memory order."""
-        if type(value) is float or (
-            self.order is None and need_no_conversion(self.sequence_shape, (value,), ())
-        ):
-            return value  # type: ignore[no-any-return]
-        if value is None:
-            return None
+        if value is None or type(value) is float:
+            return value
         array = as_array(name, value)
         if not array.ndim:
             return float(array)
@@ -118,12 +120,11 @@ class Layout:
         self,
         recurrence: Recurrence,
         series: Series,
-        *constants: object,
         bounds: Array | None = None,
     ) -> Array:
         """One number per sequence, in memory order."""
         totals = np.zeros(self.slabs * self.inner if bounds is None else len(bounds) - 1)
-        self.sweep(recurrence, series._replace(totals=totals), *constants, bounds=bounds)
+        self.sweep(recurrence, series._replace(totals=totals), bounds=bounds)
         return totals
 
     def live_counts(self, mask: Array | None) -> Array | float:
@@ -135,7 +136,6 @@ class Layout:
         self,
         recurrence: Recurrence,
         series: Series,
-        *constants: object,
         bounds: Array | None = None,
     ) -> None:
         """Apply a recurrence, to slabs cut at `bounds` if given."""
@@ -143,11 +143,28 @@ class Layout:
             return
         threads = threads_for(self.size * _SECONDS_PER_ELEMENT)
         tasks, extent = self._alone if threads == 1 else self._divide(threads)
+        run, arguments = self.kernel_for(recurrence, series)
         if bounds is not None:
-            tasks, extent = 8 * threads - 7, extent._replace(slabs=len(bounds) - 1, bounds=bounds)
-        run = kernel("sequences.sweeps.sweep", recurrence, self._traversal, *constants)
-        if faults := run(tasks, threads, series, extent):
+            cuts = {"starts": address_of(bounds), "stops": address_of(bounds[1:])}
+            tasks, extent = 8 * threads - 7, extent._replace(slabs=len(bounds) - 1, **cuts)
+        is_one_scan = self.slabs == 1 and self.inner <= SCAN_WIDTH
+        if threads > 1 and is_one_scan and recurrence.forgets:
+            faults = sweep_in_pieces(run, threads, recurrence, extent, arguments)
+        else:
+            faults = run(tasks, threads, extent, arguments)
+        if faults:
             raise ValueError(next(text for fault, text in records.FAULTS.items() if faults & fault))
+
+    def kernel_for(self, recurrence: Recurrence, series: Series) -> tuple[Kernel, Series]:
+        """The kernel, and the series as it takes them."""
+        if self.is_small:
+            return kernel(_SWEEP, recurrence, records.ANY_STRIDE), loosened(series)
+        return kernel(_SWEEP, recurrence, self._traversal), series
+
+    @property
+    def extent(self) -> Extent:
+        """For one task."""
+        return self._alone[1]
 
     def _divide(self, threads: int) -> tuple[int, Extent]:
         chunk = inner = max(self.inner, 1)
@@ -156,7 +173,7 @@ class Layout:
             chunks = threads * math.ceil(inner / WIDEST_CHUNK / threads)
             chunk = _NARROWEST_CHUNK * math.ceil(inner / chunks / _NARROWEST_CHUNK)
         tasks = min(self.slabs * math.ceil(inner / chunk), 8 * threads - 7 + (self.size >> 26))
-        return tasks, Extent(self.slabs, self.steps, inner, chunk, None)
+        return tasks, Extent(self.slabs, self.steps, inner, chunk)
 
 
 _cached_layout = functools.lru_cache(maxsize=256)(Layout)

@@ -16,23 +16,23 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fastpg.estimators.call import estimate
+from fastpg.estimators.call import estimate, quick
 from fastpg.estimators.windows import WINDOWS
 from fastpg.records import VTrace
 from fastpg.records.estimators import GAMMA, LAM, WINDOW, estimator, ratio_limit, recurrence
 from fastpg.runtime.arrays import ArrayLike, Kind, Leading
 
 if TYPE_CHECKING:
-    from fastpg.compiler.simd.lanes import Lanes
     from fastpg.kernels.sequences.step import Step
 
 
-@recurrence(slots=2)
+@recurrence(slots=2, forgets=True)
 def _discounted_returns(step: Step) -> None:
     earned = step.where(step.stops, step.target, step.reward)
     step.write(step.accumulate(earned, step.gamma, step.continues))
 
 
+@quick
 @estimator(_discounted_returns, settings=(GAMMA,))
 def discounted_returns(
     rewards: Leading[Kind],
@@ -72,7 +72,8 @@ def discounted_returns(
     return estimate("discounted_returns", locals())
 
 
-@estimator(WINDOWS, subtract_values=False, settings=(GAMMA, WINDOW))
+@quick
+@estimator(WINDOWS, value_weight=0.0, settings=(GAMMA, WINDOW))
 def n_step_returns(
     rewards: Leading[Kind],
     values: ArrayLike,
@@ -113,7 +114,8 @@ def n_step_returns(
     return estimate("n_step_returns", locals())
 
 
-@estimator(WINDOWS, subtract_values=True, settings=(GAMMA, WINDOW))
+@quick
+@estimator(WINDOWS, value_weight=-1.0, settings=(GAMMA, WINDOW))
 def td_advantages(
     rewards: Leading[Kind],
     values: ArrayLike,
@@ -149,13 +151,14 @@ def td_advantages(
     return estimate("td_advantages", locals())
 
 
-@recurrence(slots=2)
-def _gae(step: Step, add_values: bool) -> None:
+@recurrence(slots=2, forgets=True)
+def _gae(step: Step, *, value_weight: float) -> None:
     advantage = step.accumulate(step.target - step.value, step.gamma * step.lam, step.continues)
-    step.write(advantage + step.value if add_values else advantage)
+    step.write(step.scaled(value_weight, step.value, advantage))
 
 
-@estimator(_gae, add_values=False, settings=(GAMMA, LAM))
+@quick
+@estimator(_gae, value_weight=0.0, settings=(GAMMA, LAM))
 def gae(
     rewards: Leading[Kind],
     values: ArrayLike,
@@ -204,7 +207,8 @@ def gae(
     return estimate("gae", locals())
 
 
-@estimator(_gae, add_values=True, settings=(GAMMA, LAM))
+@quick
+@estimator(_gae, value_weight=1.0, settings=(GAMMA, LAM))
 def lambda_returns(
     rewards: Leading[Kind],
     values: ArrayLike,
@@ -238,8 +242,8 @@ def lambda_returns(
     return estimate("lambda_returns", locals())
 
 
-@recurrence(slots=3)
-def _vtrace(step: Step, *, rho_max: Lanes, c_max: Lanes, pg_rho_max: Lanes) -> None:
+@recurrence(slots=3, forgets=True)
+def _vtrace(step: Step, *, rho_max: float, c_max: float, pg_rho_max: float) -> None:
     minimum, scaled = step.minimum, step.scaled
     error = step.target - step.value
     trace = scaled(step.gamma * step.lam, minimum(step.ratio, c_max))
@@ -248,6 +252,7 @@ def _vtrace(step: Step, *, rho_max: Lanes, c_max: Lanes, pg_rho_max: Lanes) -> N
     step.write(step.value + correction, minimum(step.ratio, pg_rho_max) * advantage)
 
 
+@quick
 @estimator(_vtrace, settings=(GAMMA, LAM, *map(ratio_limit, _vtrace.options)), record=VTrace)
 def vtrace(
     rewards: Leading[Kind],
@@ -299,7 +304,7 @@ def vtrace(
     return estimate("vtrace", locals())
 
 
-@recurrence(slots=3)
+@recurrence(slots=3, forgets=True)
 def _retrace(step: Step) -> None:
     weight, decay = step.minimum(step.ratio, 1), step.gamma * step.lam
     error = step.target - step.read(step.series.q_values)
@@ -308,6 +313,7 @@ def _retrace(step: Step) -> None:
     step.write(step.scaled(decay, step.carried(weighted), step.target, step.continues))
 
 
+@quick
 @estimator(_retrace, settings=(GAMMA, LAM))
 def retrace(
     rewards: Leading[Kind],

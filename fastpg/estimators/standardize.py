@@ -24,10 +24,10 @@ def _deviation(step: Step) -> Lanes:
 
 
 @recurrence(slots=0)
-def _deviation_sums(step: Step, kind: str) -> None:
-    deviation = step.where(step.counted, _deviation(step), 0)
-    terms = {"signed": deviation, "absolute": abs(deviation), "squared": deviation * deviation}
-    step.running_sum(terms[kind], TOTAL_SLOT)
+def _deviation_sums(step: Step, *, absolute: float, squared: float) -> None:
+    term = step.where(step.counted, _deviation(step), 0)
+    term = step.only_if(absolute > 0, abs, term)
+    step.running_sum(step.only_if(squared > 0, lambda each: each * each, term), TOTAL_SLOT)
 
 
 @recurrence(slots=0)
@@ -71,16 +71,16 @@ def normalize_advantages(
     counts = np.maximum(groups.live_counts(series.mask), 1)
     centre, scale = np.zeros(groups.slabs * groups.inner), np.ones(groups.slabs * groups.inner)
 
-    def mean(kind: str) -> Array:
-        current = series._replace(last_value=centre, counts=scale)
-        return groups.totals(_deviation_sums, current, kind) / counts
+    def mean(absolute: float = 0.0, squared: float = 0.0) -> Array:
+        current = series._replace(last_value=centre, counts=scale, options=(absolute, squared))
+        return groups.totals(_deviation_sums, current) / counts
 
     with np.errstate(invalid="ignore"):  # NaN in, NaN out
-        centre += mean("signed")
-        centre += mean("signed")  # removes the first round's rounding, so equal values cancel
+        centre += mean()
+        centre += mean()  # removes the first round's rounding, so equal values cancel
         if values.dtype == np.float64:  # whose squares could leave the range
-            scale /= np.maximum(mean("absolute"), 1e-300)
-        spread = np.sqrt(mean("squared"))
+            scale /= np.maximum(mean(absolute=1.0), 1e-300)
+        spread = np.sqrt(mean(squared=1.0))
         scale /= np.where(spread == 0, 1, spread)
     groups.sweep(_standardized, series._replace(last_value=centre, counts=scale, outputs=(out,)))
     return like(advantages, layout.restored(out))

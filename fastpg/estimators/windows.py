@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fastpg.estimators.layout import Layout, count_live_steps
+from fastpg.estimators.layout import FLOAT64, Layout, count_live_steps
 from fastpg.records import COUNT_SLOT, Series
 from fastpg.records.estimators import Windows, recurrence
 from fastpg.runtime.memory import allocate
@@ -21,18 +21,21 @@ if TYPE_CHECKING:
 _LONGEST_SHORT_WINDOW = 6  # beyond it, the two passes whose time does not depend on n are faster
 
 
-@recurrence(slots=_LONGEST_SHORT_WINDOW)
-def _short_windows(step: Step, n: int, subtract_values: bool) -> None:
+@recurrence(slots=_LONGEST_SHORT_WINDOW, forgets=True)
+def _short_windows(step: Step, *, n: float, value_weight: float) -> None:
     """n-step returns, each from the next step's (n - 1)-step return."""
-    result = step.target
-    for _ in range(n - 1):
-        longer = step.scaled(step.gamma, step.carried(result), step.reward)
-        result = step.where(step.stops, step.target, longer)
-    step.write(result - step.value if subtract_values else result)
+    result, stops, gamma, reward = step.target, step.stops, step.gamma, step.reward
+
+    def longer(shorter: Lanes) -> Lanes:
+        return step.where(stops, step.target, step.scaled(gamma, step.carried(shorter), reward))
+
+    for length in range(1, _LONGEST_SHORT_WINDOW):
+        result = step.only_if(n > length, longer, result)
+    step.write(step.scaled(value_weight, step.value, result))
 
 
 @recurrence(slots=7, forward=True)
-def _tails(step: Step, *, n: Lanes) -> None:
+def _tails(step: Step, *, n: float) -> None:
     """At each step, the part in its block of the window that ends just before it.
 
     Masked steps are closed up, so that it can be found n steps after the window's start.
@@ -47,15 +50,14 @@ def _tails(step: Step, *, n: Lanes) -> None:
     reached = where(has_next, step.carried(given), step.value)
     total = step.accumulate(scaled(weight, earned), 1, ~starts_block)
     tail = scaled(weight, reached, where(starts_block, 0, step.carried(total)))
-
-    if series.closed_up is None:
-        step.write(tail)
+    if step.live is None:
+        step.store(series.tails, tail)
     else:
-        step.scatter(series.closed_up, _closed_up(step, step.running_sum(1 - present)), tail)
+        step.scatter(series.tails, _closed_up(step, step.running_sum(1 - present)), tail)
 
 
 @recurrence(slots=4)
-def _heads(step: Step, subtract_values: bool, *, n: Lanes) -> None:
+def _heads(step: Step, *, n: float, value_weight: float) -> None:
     """The part of each window in the block where it starts, plus its tail."""
     where = step.where
     present = 1 if step.live is None else step.live.to(step.reward.element)
@@ -63,16 +65,16 @@ def _heads(step: Step, subtract_values: bool, *, n: Lanes) -> None:
     within = ~(step.stops | ends_block)
     head = step.accumulate(where(step.stops, step.target, step.reward), step.gamma, within)
     weight = step.accumulate(where(ends_block & ~step.stops, step.gamma, 0), step.gamma, within)
-    if step.series.closed_up is None:
+    if step.live is None:
         tail = step.read(step.series.tails)
     else:
         skipped = step.extent.steps - step.running_sum(1 - present, COUNT_SLOT)
-        tail = step.gather(step.series.closed_up, _closed_up(step, skipped))
+        tail = step.gather(step.series.tails, _closed_up(step, skipped))
     result = step.scaled(weight, tail.to(weight.element), head)
-    step.write(result - step.value if subtract_values else result)
+    step.write(step.scaled(value_weight, step.value, result))
 
 
-def _divisible(step: Step, count: Lanes, n: Lanes) -> Lanes:
+def _divisible(step: Step, count: Lanes, n: float) -> Lanes:
     return count == n * step.floor((count + 0.5) * (1 / n))
 
 
@@ -83,23 +85,18 @@ def _closed_up(step: Step, skipped: Lanes) -> Lanes:
     return step.where(step.counted, place, extent.slabs * extent.steps * extent.inner)
 
 
-WINDOWS = Windows(short=_short_windows, counts=count_live_steps, tails=_tails, heads=_heads)
+WINDOWS = Windows(_LONGEST_SHORT_WINDOW, _short_windows, count_live_steps, _tails, _heads)
 
 
-def sweep_windows(
-    windows: Windows, layout: Layout, series: Series, n: int, *constants: object
-) -> None:
-    if n <= _LONGEST_SHORT_WINDOW:
-        layout.sweep(windows.short, series, n, *constants)
+def sweep_windows(windows: Windows, layout: Layout, series: Series) -> None:
+    n, value_weight = series.options
+    if n <= windows.longest_short:
+        layout.sweep(windows.short, series)
         return
-    n = min(n, layout.steps)
-    series = series._replace(counts=layout.live_counts(series.mask), options=(float(n),))
-    tails = allocate((layout.size + n * layout.inner + 1,), series.outputs[0].dtype)
-    ahead = tails[n * layout.inner :]
-    if series.mask is None:
-        writing, reading = series._replace(outputs=(tails,)), series._replace(tails=ahead)
-    else:
-        writing = series._replace(outputs=(), closed_up=tails)
-        reading = series._replace(closed_up=ahead)
-    layout.sweep(windows.tails, writing._replace(last_value=None))
-    layout.sweep(windows.heads, reading, *constants)
+    n = min(n, float(layout.steps))
+    ahead = int(n) * layout.inner
+    precision = FLOAT64 if layout.is_small else series.outputs[0].dtype
+    tails = allocate((layout.size + ahead + 1,), precision)
+    series = series._replace(counts=layout.live_counts(series.mask))
+    layout.sweep(windows.tails, series._replace(tails=tails, options=(n,), outputs=()))
+    layout.sweep(windows.heads, series._replace(tails=tails[ahead:], options=(n, value_weight)))

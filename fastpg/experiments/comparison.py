@@ -4,7 +4,8 @@ import collections
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Generator, Iterable, Mapping
+import weakref
+from collections.abc import Callable, Container, Generator, Iterable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -207,9 +208,9 @@ class _Job(NamedTuple):
     def run(self) -> Outcome:
         return self.train(self.new_agent())
 
-    def new_agent(self) -> Agent:
+    def new_agent(self, in_use: Container[Agent] = ()) -> Agent:
         agent = self.make(self.env, seed=self.seed)
-        if agent.steps:
+        if agent.steps or agent in in_use:
             raise ValueError(f"each run needs a new agent, but {self.make!r} gave {agent!r}")
         agent.policy = agent.policy.copy()  # other runs may start from the same object
         return agent
@@ -241,18 +242,15 @@ def _in_processes(jobs: list[_Job], pool: Pool) -> Generator[Outcome]:
 
 def _in_threads(jobs: list[_Job], is_safe: bool) -> Generator[Outcome]:
     """A user's own algorithm or Python simulator may share state between runs, so is not safe."""
-    threads, making, given_up = (
-        min(usable_threads(), len(jobs)),
-        threading.Lock(),
-        threading.Event(),
-    )
+    threads = min(usable_threads(), len(jobs))
     if threads == 1 or not is_safe:
         yield from map(_Job.run, jobs)
         return
+    making, given_up, in_use = threading.Lock(), threading.Event(), weakref.WeakSet[Agent]()
 
     def run(job: _Job) -> Outcome:
         with making:
-            agent = job.new_agent()
+            in_use.add(agent := job.new_agent(in_use))
         return job.train(agent, lambda agent: given_up.is_set())
 
     is_full = threads == usable_threads()

@@ -1,7 +1,5 @@
 """Compiling ahead of a fork or a timed run."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from fastpg.algorithms.catalog import ALGORITHMS
@@ -19,8 +17,8 @@ def warmup(*envs: EnvLike) -> None:
     Parameters
     ----------
     *envs
-        By default CartPole-v1 and Pendulum-v1, and the usual calls of the estimators. Kernels are
-        specialised, so a call with other dtypes or keywords still compiles its own.
+        By default CartPole-v1 and Pendulum-v1, and the usual estimators for small inputs. A large
+        input compiles a kernel for its own dtypes, keywords and layout.
     """
     for simulator in map(as_simulator, envs or ("CartPole-v1", "Pendulum-v1")):
         simulator.open(1).close()
@@ -31,13 +29,7 @@ def warmup(*envs: EnvLike) -> None:
             agent.policy.act(np.zeros(agent.policy.observation_format.shape))
     if envs:
         return
-    estimators: list[Callable[..., object]] = [
-        returns.discounted_returns,
-        lambda x, **rest: returns.td_advantages(x, x, **rest),
-        lambda x, **rest: returns.gae(x, x, lam=1.0, **rest),
-    ]
-    for shape in ((2,), (2, 16)):
-        zeros, ended = np.zeros(shape, np.float32), np.zeros(shape, np.bool_)
-        ends = {"terminated": ended, "truncated": ended, "next_values": zeros}
-        for estimate in estimators:
-            estimate(zeros, gamma=1.0, **ends)
+    zeros = np.zeros(2)
+    returns.discounted_returns(zeros, gamma=1.0)
+    returns.td_advantages(zeros, zeros, gamma=1.0, last_value=0.0)
+    returns.gae(zeros, zeros, gamma=1.0, lam=1.0, last_value=0.0)

@@ -21,9 +21,8 @@ from fastpg.compiler.simd.lanes import (
 )
 from fastpg.compiler.simd.values import Pointer, shuffle
 
-_HAS_AVX512 = "+avx512f" in machine.target().features
 # In bytes. A wide tile's four rows of sums take half of the vector registers.
-_NARROW, _WIDE = (64, 256) if _HAS_AVX512 else (32, 64)
+_NARROW, _WIDE = (64, 256) if machine.has_avx512() else (32, 64)
 
 
 _Pointers = tuple[Pointer[float], ...]
@@ -126,7 +125,7 @@ def multiply(product: Product) -> None:
 
 
 @inline
-def transposed_square(
+def _transposed_square(
     source: Pointer[float], stride: int, rows: int, columns: int, like: Pointer[float]
 ) -> _Vectors:
     inside = first_lanes(columns)
@@ -144,7 +143,7 @@ def transposed_square(
 
 
 @inline
-def store_rows(out: Pointer[float], stride: int, square: _Vectors, start: int, stop: int) -> None:
+def _store_rows(out: Pointer[float], stride: int, square: _Vectors, start: int, stop: int) -> None:
     for row in range(start, stop):
         store(out + row * stride, square[row])
 
@@ -170,8 +169,8 @@ def transpose(
     for row in range(0, rows, LANES):
         for column in range(0, columns, LANES):
             corner = source + (row * stride + column)
-            square = transposed_square(corner, stride, rows - row, columns - column, out)
+            square = _transposed_square(corner, stride, rows - row, columns - column, out)
             target = out + (column * out_stride + row)
-            store_rows(target, out_stride, square, 0, 4)
+            _store_rows(target, out_stride, square, 0, 4)
             if columns - column > 4:
-                store_rows(target, out_stride, square, 4, LANES)
+                _store_rows(target, out_stride, square, 4, LANES)

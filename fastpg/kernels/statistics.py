@@ -12,7 +12,7 @@ from fastpg.compiler.simd.lanes import (
 from fastpg.compiler.simd.memory import cancelled
 from fastpg.compiler.simd.values import Pointer
 from fastpg.kernels.matrix import Product, Rows, Strided, multiply
-from fastpg.records import SCAN_WIDTH, Task
+from fastpg.records import DOUBLE_LANES, Task
 
 
 def absorb(
@@ -26,8 +26,8 @@ def absorb(
     """Bring the columns' means, variances, minima and maxima over `count` rows up to date."""
     for start in range(0, rows, 256):
         stop = minimum(start + 256, rows)
-        for column in range(0, columns, SCAN_WIDTH):
-            inside, at = first_lanes(columns - column, SCAN_WIDTH), moments + column
+        for column in range(0, columns, DOUBLE_LANES):
+            inside, at = first_lanes(columns - column, DOUBLE_LANES), moments + column
             mean, variance = load(at, inside), load(at + columns, inside)
             lowest, highest = load(at + 2 * columns, inside), load(at + 3 * columns, inside)
             if count + start == 0:  # deviations from a real row are exactly 0 if nothing varies
@@ -60,8 +60,8 @@ def rescale_layer(
     out: Pointer[float],
 ) -> int:
     """Convert a layer between raw inputs and (raw - shift) * scale. `out` may be `layer`."""
-    for column in range(0, width, SCAN_WIDTH):
-        inside = first_lanes(width - column, SCAN_WIDTH)
+    for column in range(0, width, DOUBLE_LANES):
+        inside = first_lanes(width - column, DOUBLE_LANES)
         bias = load(layer + (inputs * width + column), inside)
         for row in range(inputs):
             weights = load(layer + (row * width + column), inside)
@@ -110,7 +110,7 @@ def quadratic_terms(
         at = columns
         for first in range(columns):
             count = columns - first if crossed else 1
-            inside = first_lanes(count, SCAN_WIDTH)
+            inside = first_lanes(count, DOUBLE_LANES)
             store(terms + at, load(terms + first, inside) * terms[first], inside)
             at += count
     return 0

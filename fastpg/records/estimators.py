@@ -50,14 +50,17 @@ def ratio_limit(name: str) -> Setting:
 
 
 class Recurrence:
-    """`visit(step, *constants, **options)` says what happens at one `Step`.
+    """`visit(step, **options)` says what happens at one `Step`.
 
     It runs only while a kernel is compiled. It may carry `slots` values from step to step, and its
-    keyword-only parameters name the settings that it needs besides `gamma` and `lam`.
+    keyword-only parameters name the settings that it needs besides `gamma` and `lam`. If it
+    `forgets` distant steps, threads try to share one long sequence.
     """
 
-    def __init__(self, visit: Callable[..., None], slots: int, forward: bool) -> None:
-        self.visit, self.slots, self.forward = visit, slots, forward
+    def __init__(
+        self, visit: Callable[..., None], slots: int, forward: bool, forgets: bool
+    ) -> None:
+        self.visit, self.slots, self.forward, self.forgets = visit, slots, forward, forgets
         self.options = _parameters(visit)[1]
 
     def __repr__(self) -> str:
@@ -67,6 +70,7 @@ class Recurrence:
 class Windows(NamedTuple):
     """The recurrences of an n-step estimator, whose long windows take several passes."""
 
+    longest_short: int
     short: Recurrence
     counts: Recurrence
     tails: Recurrence
@@ -80,22 +84,20 @@ class Estimator:
         self,
         function: Callable[..., object],
         recurrence: Recurrence | Windows,
-        constants: tuple[object, ...],
+        fixed: dict[str, float],
         settings: tuple[Setting, ...],
         record: type[Any] | None,
         per_sequence: bool,
     ) -> None:
-        self.function, self.recurrence, self.constants = function, recurrence, constants
+        self.function, self.recurrence, self.fixed = function, recurrence, fixed
         self.settings, self.record, self.per_sequence = settings, record, per_sequence
         self.name, self.settings_by_name = function.__name__, {each.name: each for each in settings}
-        # The floats that need no closer look, so that Python's usual call skips `Setting.allows`.
-        self.plain_ranges = tuple(
-            (each.name, math.inf if each.whole else each.least, each.most) for each in settings
-        )
+        self.single_pass = recurrence.short if isinstance(recurrence, Windows) else recurrence
         self.arrays, keywords = _parameters(function)
         self.optional_arrays = tuple(
             name for name in keywords if name in (*NUMBER_ARRAYS, *FLAG_ARRAYS, "last_value")
         )
+        self.inputs = (*self.arrays, *self.optional_arrays, *self.settings_by_name)
         self.outputs = ("out", *record._fields[1:]) if record else ("out",)  # as fastpg.h has them
 
     def __repr__(self) -> str:
@@ -105,8 +107,10 @@ class Estimator:
 ESTIMATORS: dict[str, Estimator] = {}
 
 
-def recurrence(*, slots: int, forward: bool = False) -> Callable[[Callable[..., None]], Recurrence]:
-    return lambda visit: Recurrence(visit, slots, forward)
+def recurrence(
+    *, slots: int, forward: bool = False, forgets: bool = False
+) -> Callable[[Callable[..., None]], Recurrence]:
+    return lambda visit: Recurrence(visit, slots, forward, forgets)
 
 
 def estimator[Function: Callable[..., object]](
@@ -115,17 +119,16 @@ def estimator[Function: Callable[..., object]](
     settings: tuple[Setting, ...] = (),
     record: type | None = None,
     per_sequence: bool = False,
-    **constants: object,
+    **fixed: float,
 ) -> Callable[[Function], Function]:
     """Enter a public function in the table.
 
     Its result is one array, or a `record` of them, with an entry per step or `per_sequence`.
-    `constants` are the recurrence's last positional arguments, in order.
+    `fixed` are options of the recurrence that the function does not take.
     """
 
     def enter(function: Function) -> Function:
-        values = tuple(constants.values())
-        row = Estimator(function, recurrence, values, settings, record, per_sequence)
+        row = Estimator(function, recurrence, fixed, settings, record, per_sequence)
         ESTIMATORS[row.name] = row
         return function
 

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 # A contiguous array of any dtype. The kernel receives a `Pointer` to its data.
 type Buffer = NDArray[Any]
 
+DOUBLE_LANES = 8  # float64 numbers in the widest register
+
 
 class Task(NamedTuple):
     """Which share of a launch a kernel is to do. The launcher fills it in."""

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from fastpg.records.launch import Buffer
 
-SCAN_WIDTH = 8  # float64 lanes that the estimators work on at once
-ACROSS, TRANSPOSED = 0, -1  # ways to sweep, besides along a few interleaved sequences
+SCAN_WIDTH = 16  # float64 lanes that the estimators work on at once
+ACROSS, ANY_STRIDE = 0, -1  # ways to sweep, besides along a known number of interleaved sequences
 WIDEST_CHUNK = 2048  # sequences whose carried state a thread keeps on its stack
 
 # Where a sweep carries the values that start from `last_value` and `counts`, and end in `totals`.
@@ -46,21 +46,39 @@ class VTrace[Result](NamedTuple):
     advantages: Result
 
 
+# The forms that an input can take: none, one number, or an array of one of these types.
+ABSENT, NUMBER, BYTES, INT64S, FLOAT32S, FLOAT64S = range(6)
+
+
+class Loose(NamedTuple):
+    """An input or output whose form is known only at run time, so one kernel serves them all."""
+
+    form: int
+    word: int  # the array's address, or the number's bits
+
+
 class Extent(NamedTuple):
-    """Arrays seen as [slabs, steps, inner], or if there are `bounds`, as slabs cut at those."""
+    """Arrays seen as [slabs, steps, inner]. The fields after `chunk` are addresses, or 0.
+
+    With `starts` and `stops`, the slabs lie between those. With `states` too, they are pieces of
+    one slab, and each leaves what it carries there. If it `resumes`, it also begins with that.
+    """
 
     slabs: int
     steps: int
     inner: int
     chunk: int  # how many of the inner sequences are swept together
-    bounds: Buffer | None
+    starts: int = 0
+    stops: int = 0
+    states: int = 0
+    resumes: int = 0
 
 
 class Series(NamedTuple):
-    """The inputs and outputs of a recurrence. Kernels are compiled without those that are None.
+    """The inputs and outputs of a recurrence. Kernels are compiled for the type of each.
 
     `gamma`, `lam` and `last_value` may be numbers. `last_value`, `counts` and `totals` have one
-    entry per sequence.
+    entry per sequence. A kernel may be given any in `LOOSE_FORMS` as `Loose` instead.
     """
 
     rewards: Buffer | None = None
@@ -75,11 +93,21 @@ class Series(NamedTuple):
     lam: Buffer | float | None = None
     last_value: Buffer | float | None = None
     counts: Buffer | float | None = None
-    tails: Buffer | None = None
-    closed_up: Buffer | None = None  # like `tails`, but indexed as if there were no masked steps
+    totals: Buffer | None = None
+    tails: Buffer | None = None  # indexed as if there were no masked steps
     options: tuple[float, ...] = ()  # the settings that `Recurrence.options` names
     outputs: tuple[Buffer, ...] = ()
-    totals: Buffer | None = None
+
+
+_REALS, _FLAGS = (FLOAT32S, FLOAT64S), (ABSENT, BYTES, FLOAT32S, FLOAT64S, INT64S)
+# The forms that each field may take when it is `Loose`.
+LOOSE_FORMS = {
+    **dict.fromkeys(("rewards", "values", "log_ratios", "q_values", "totals", "outputs"), _REALS),
+    **dict.fromkeys(("terminated", "truncated", "mask"), _FLAGS),
+    **dict.fromkeys(("gamma", "lam", "counts"), (NUMBER, *_REALS)),
+    "next_values": (ABSENT, *_REALS),
+    "last_value": (ABSENT, NUMBER, *_REALS),
+}
 
 
 class Stages(NamedTuple):

@@ -44,9 +44,13 @@ def _requested_threads() -> int | None:
     return None
 
 
+def is_worth_sharing(seconds: float) -> bool:
+    return seconds >= 2 * SECONDS_PER_THREAD
+
+
 def threads_for(seconds: float) -> int:
     """How many threads are worth using on work that takes one thread about this long."""
-    if seconds < 2 * SECONDS_PER_THREAD or _works_alone.get():
+    if not is_worth_sharing(seconds) or _works_alone.get():
         return 1
     return min(int(seconds / SECONDS_PER_THREAD), usable_threads())
 

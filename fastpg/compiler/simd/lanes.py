@@ -8,6 +8,7 @@ import operator
 
 from llvmlite import ir
 
+from fastpg.compiler import machine
 from fastpg.compiler.simd.decorators import elementwise, inline
 from fastpg.compiler.simd.values import (
     BOOL,
@@ -133,6 +134,34 @@ def lane_bits(condition: Lanes) -> int:
     """An integer whose bit i is lane i."""
     packed = emit().bitcast(condition.to(BOOL).ir, ir.IntType(condition.width))
     return as_int(Value(emit().zext(packed, INT64)))
+
+
+@inline
+def lanes_of(bits: int, width: int = LANES) -> Lanes:
+    """The inverse of `lane_bits`."""
+    packed = emit().trunc(coerce(bits, INT64).ir, ir.IntType(width))
+    return Value(emit().bitcast(packed, ir.VectorType(BOOL, width)))
+
+
+@inline
+def permuted(value: Lanes, picks: Lanes) -> Lanes:
+    """Lane i is `value`'s lane `picks[i]`. For LANES float64 numbers, and picks below LANES."""
+    if not machine.has_avx512():
+        result = value.ir
+        for index in range(LANES):
+            picked = as_value(lane(value, _offset(picks, index)))
+            result = emit().insert_element(result, picked.ir, INT32(index))
+        return Value(result)
+    halves, name = (
+        (range(LANES // 2), range(LANES // 2, LANES)),
+        "llvm.x86.avx512.vpermi2var.pd.512",
+    )
+    low, high = (shuffle(value, value, half).ir for half in halves)
+    first, second = (
+        Value(call_named(name, low.type, low, shuffle(picks, picks, half).to(INT64).ir, high))
+        for half in halves
+    )
+    return shuffle(first, second, range(LANES))
 
 
 @inline

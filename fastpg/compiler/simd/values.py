@@ -223,6 +223,42 @@ def shuffle(first: Value, second: Value, picks: Sequence[int]) -> Value:
     return Value(emit().shuffle_vector(first.ir, second.ir, constant(picks, INT32).ir))
 
 
+def branch[Results: tuple[Value, ...]](
+    condition: Value, chosen: Callable[[], Results], otherwise: Callable[[], Results]
+) -> Results:
+    """Run one function's code, as a scalar decides. Only what they return may be used later."""
+    arms = []
+    with emit().if_else(condition.ir) as blocks:
+        for block, function in zip(blocks, (chosen, otherwise), strict=True):
+            with block:
+                arms.append((function(), emit().block))
+    merged = [emit().phi(result.ir.type) for result in arms[0][0]]
+    for results, end in arms:
+        for node, result in zip(merged, results, strict=True):
+            node.add_incoming(result.ir, end)
+    return cast(Results, tuple(map(Value, merged)))
+
+
+def loop(start: Operand, stop: Operand, body: Callable[[Any, Value], Value], state: Value) -> Value:
+    """`state = body(index, state)` for each index in a run-time range."""
+    first, end = coerce(start, INT64), coerce(stop, INT64)
+
+    def repeat() -> tuple[Value]:
+        before, inside, after = emit().block, *(emit().append_basic_block() for _ in range(2))
+        emit().branch(inside)
+        emit().position_at_end(inside)
+        index, carried = emit().phi(INT64), emit().phi(state.ir.type)
+        following, result = Value(index) + 1, body(Value(index), Value(carried))
+        for node, initial, later in ((index, first, following), (carried, state, result)):
+            node.add_incoming(initial.ir, before)
+            node.add_incoming(later.ir, emit().block)
+        emit().cbranch((following < end).ir, inside, after)
+        emit().position_at_end(after)
+        return (result,)
+
+    return branch(first < end, repeat, lambda: (state,))[0]
+
+
 def pointer_at(address: Operand, element: ElementType) -> Address:
     return Address(emit().inttoptr(coerce(address, INT64).ir, OPAQUE_POINTER), element)
 

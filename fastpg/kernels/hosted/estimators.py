@@ -1,101 +1,115 @@
-"""The estimators on a record like `fastpg_series`, whose optional arrays may be null pointers.
+"""The estimators on the caller's thread alone, for `@njit` code and for C.
 
-One compiled form therefore serves every choice of them.
+A call is a record with a field for each argument of the estimator, for each of its outputs, and for
+the `counts` and `tails` that long windows need.
 """
 
+import collections
 import functools
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from fastpg.compiler.simd.decorators import inline, jit
 from fastpg.compiler.simd.lanes import minimum, where
-from fastpg.compiler.simd.values import INT64, as_int, as_value
-from fastpg.kernels.hosted.checks import argument_checks, memory_check
+from fastpg.compiler.simd.memory import address_of
+from fastpg.compiler.simd.values import INT64, as_float, as_int, as_value
+from fastpg.kernels.sequences.forms import USUAL_FORMS, Forms, is_present
 from fastpg.kernels.sequences.sweeps import sweep
-from fastpg.records import ACROSS, WIDEST_CHUNK, Extent, HostSeries, Series, Task
+from fastpg.records import (
+    ACROSS,
+    ANY_STRIDE,
+    FLOAT64S,
+    NUMBER,
+    SCAN_WIDTH,
+    Extent,
+    Loose,
+    Series,
+    Task,
+)
 from fastpg.records.estimators import Estimator, Recurrence, Windows
 
-Run = Callable[[HostSeries], int]  # from the record to the faults that were found
+type Call = Any
+type Run = Callable[[Extent, Call], int]  # returns the faults that it found
 
 
-def for_c(row: Estimator) -> Run:
-    checks, run = [*argument_checks(row), memory_check(row)], unchecked(row)
+@functools.cache
+def call_record(row: Estimator) -> Callable[..., Call]:
+    """Numba confuses records that share a name, so each estimator's has its own."""
+    return collections.namedtuple(
+        f"{row.name}_call", (*row.inputs, *row.outputs, "counts", "tails")
+    )
+
+
+def unchecked(row: Estimator, usual: Sequence[Forms] = (USUAL_FORMS,)) -> Run:
+    single = _pass(row.single_pass, functools.partial(_series, row), usual)
+    if not isinstance(row.recurrence, Windows):
+        return single
+    long, longest_short = _long_windows(row, row.recurrence), row.recurrence.longest_short
+    return jit(
+        lambda extent, call: single(extent, call) if call.n <= longest_short else long(extent, call)
+    )
+
+
+def _series(row: Estimator, extent: Extent, call: Call) -> Series:
+    given = call._asdict() | row.fixed
+    series = Series(
+        **{name: given[name] for name in row.inputs if name in Series._fields},
+        options=tuple(1.0 * given[name] for name in row.single_pass.options),
+    )
+    if row.per_sequence:
+        return series._replace(totals=call.out)
+    return series._replace(outputs=tuple(given[name] for name in row.outputs))
+
+
+def _long_windows(row: Estimator, windows: Windows) -> Run:
+    def counting(extent: Extent, call: Call) -> Series:
+        return Series(mask=call.mask, totals=call.counts)
+
+    def reading(extent: Extent, call: Call) -> Series:
+        series, steps = _series(row, extent, call), as_value(1.0 * extent.steps)
+        n, has_mask = minimum(series.options[0], as_float(steps)), is_present(call.mask)
+        counts: Any = Loose(
+            where(has_mask, FLOAT64S, NUMBER),
+            where(has_mask, address_of(call.counts), as_int(steps.reinterpreted(INT64))),
+        )
+        ahead = call.tails + as_int(as_value(n).to(INT64)) * extent.inner
+        return series._replace(counts=counts, tails=ahead, options=(n, *series.options[1:]))
+
+    def writing(extent: Extent, call: Call) -> Series:
+        series = reading(extent, call)
+        return series._replace(tails=call.tails, options=series.options[:1], outputs=())
 
     @inline
-    def faults(host: HostSeries) -> int:
-        found = (where(check.fails(host), check.fault, 0) for check in checks)
-        return functools.reduce(operator.or_, found)
+    def has_mask(call: Call) -> bool:
+        return is_present(call.mask)
 
-    def estimate(host: HostSeries) -> int:
-        return faults(host) or run(host)
+    count = _pass(windows.counts, counting)
+    tails, heads = _pass(windows.tails, writing), _pass(windows.heads, reading)
 
-    return estimate
+    @jit
+    def run(extent: Extent, call: Call) -> int:
+        faults = count(extent, call) if has_mask(call) else 0
+        return faults or tails(extent, call) or heads(extent, call)
 
-
-def unchecked(row: Estimator) -> Run:
-    if isinstance(row.recurrence, Windows):
-        return _windows(row, row.recurrence)
-    return _single_pass(row, row.recurrence)
-
-
-def _single_pass(row: Estimator, recurrence: Recurrence) -> Run:
-    def series(host: HostSeries) -> Series:
-        options = tuple(getattr(host, name) for name in recurrence.options)
-        inputs = _inputs(row, host)._replace(options=options)
-        if row.per_sequence:
-            return inputs._replace(totals=host.out)
-        return inputs._replace(outputs=tuple(getattr(host, name) for name in row.outputs))
-
-    return _pass(series, recurrence, *row.constants)
-
-
-def _windows(row: Estimator, windows: Windows) -> Run:
-    """The scratch memory holds each sequence's count of live steps, and then the tails."""
-
-    def window(host: HostSeries) -> float:
-        return minimum(1.0 * host.n, 1.0 * host.steps)
-
-    def counting(host: HostSeries) -> Series:
-        return Series(mask=host.mask, totals=host.scratch)
-
-    def shared(host: HostSeries) -> Series:
-        return _inputs(row, host)._replace(counts=host.scratch, options=(window(host),))
-
-    def writing(host: HostSeries) -> Series:
-        return shared(host)._replace(closed_up=host.scratch + host.sequences, last_value=None)
-
-    def reading(host: HostSeries) -> Series:
-        ahead = (
-            host.scratch
-            + host.sequences
-            + as_int(as_value(window(host)).to(INT64)) * host.sequences
-        )
-        return shared(host)._replace(closed_up=ahead, outputs=(host.out,))
-
-    count, tails = _pass(counting, windows.counts), _pass(writing, windows.tails)
-    heads = _pass(reading, windows.heads, *row.constants)
-    return jit(lambda host: count(host) or tails(host) or heads(host))
-
-
-def _inputs(row: Estimator, host: HostSeries) -> Series:
-    names = (*row.arrays, *row.optional_arrays, *(setting.name for setting in row.settings))
-    return Series(**{name: getattr(host, name) for name in names if name in Series._fields})
+    return run
 
 
 def _pass(
-    describe: Callable[[HostSeries], Series], recurrence: Recurrence, *constants: object
+    recurrence: Recurrence,
+    describe: Callable[[Extent, Call], Series],
+    usual: Sequence[Forms] = (USUAL_FORMS,),
 ) -> Run:
-    along, across = (jit(sweep(recurrence, way, *constants, nullable=True)) for way in (1, ACROSS))
-    series_of = inline(describe)
+    along, across = (jit(sweep(recurrence, way, usual)) for way in (ANY_STRIDE, ACROSS))
+
+    @inline
+    def series_of(extent: Extent, call: Call) -> Series:
+        return describe(extent, call)
 
     @jit
-    def run(host: HostSeries) -> int:
-        alone = Task(number=0, total=1, worker=0, poll=0, job=0)
-        extent = Extent(
-            slabs=1, steps=host.steps, inner=host.sequences, chunk=WIDEST_CHUNK, bounds=None
-        )
-        if host.sequences == 1:
-            return along(alone, series_of(host), extent)
-        return across(alone, series_of(host), extent)
+    def run(extent: Extent, call: Call) -> int:
+        alone, series = Task(number=0, total=1, worker=0, poll=0, job=0), series_of(extent, call)
+        if extent.inner < SCAN_WIDTH:
+            return along(alone, extent, series)
+        return across(alone, extent, series)
 
     return run

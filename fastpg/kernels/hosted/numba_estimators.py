@@ -1,14 +1,12 @@
 """The estimators as `@njit` functions, which also run inside `prange`.
 
-Time is the first axis, `gamma` and `lam` are numbers, and results are float64. The code is linked
-into the caller, so `cache=True` is safe.
+`gamma` and `lam` are numbers here. The code is linked into the caller, so `cache=True` is safe.
 """
 
-import collections
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
@@ -16,62 +14,63 @@ import numpy as np
 from fastpg.compiler.simd.decorators import OPTIONS, inline, jit
 from fastpg.compiler.simd.lanes import where
 from fastpg.compiler.simd.values import Pointer
-from fastpg.kernels.hosted import checks, conversions
-from fastpg.kernels.hosted.conversions import data_of, raise_if, sequences_in
-from fastpg.kernels.hosted.estimators import unchecked
-from fastpg.records import HostSeries
+from fastpg.kernels.hosted import conversions
+from fastpg.kernels.hosted.checks import argument_checks
+from fastpg.kernels.hosted.conversions import Frame, data_of, raise_if
+from fastpg.kernels.hosted.estimators import Call, call_record, unchecked
+from fastpg.records import Extent
 from fastpg.records.estimators import FLAG_ARRAYS, Estimator, Windows
 from fastpg.runtime.arrays import Array
 
 # Numba has no **keywords, so a function with the estimator's own parameters must be spelt out.
 _ENTRY_POINT = """
 def {name}({parameters}):
-    shape = shape_of({leader}, {complaint!r})
-    held = Arguments({converted})
-    out = run(shape, Arguments({values}), held)
+    frame = frame_of({leader}, axis, {complaint!r})
+    held = ({converted},)
+    out = run(frame, held, ({values},), {like})
     return {result}
 """
-
-_scratch_size = inline(checks.scratch_size)
 
 
 @functools.cache
 def for_numba(row: Estimator) -> object:
     """The public function, without the parameters that only Python has, and none keyword-only."""
     converters = _converters(row)
-    parameters = [
-        parameter.replace(annotation=parameter.empty)
-        for parameter in inspect.signature(row.function).parameters.values()
-        if parameter.name in converters
-    ]
-    outputs = ", ".join(f"out[{index}]" for index in range(len(row.outputs)))
+    defaults = {
+        name: parameter.default
+        for name, parameter in inspect.signature(row.function).parameters.items()
+        if name in converters
+    } | {"axis": 0}
+    outputs = ", ".join(f"as_given(out[{index}], frame)" for index in range(len(row.outputs)))
     source = _ENTRY_POINT.format(
         name=row.name,
         parameters=", ".join(
-            each.name if each.default is each.empty else f"{each.name}=defaults[{each.name!r}]"
-            for each in parameters
+            name if default is inspect.Parameter.empty else f"{name}=defaults[{name!r}]"
+            for name, default in defaults.items()
         ),
         leader=row.arrays[0],
         complaint=converters[row.arrays[0]][1],
         converted=", ".join(
-            f"{name}=convert_{name}({name}, shape, {complaint!r})"
-            for name, (_, complaint) in converters.items()
+            f"convert_{name}({name}, frame, {converters[name][1]!r})" for name in row.inputs
         ),
-        values=", ".join(f"{name}=held.{name}.value" for name in converters),
-        result=f"Record({outputs})" if row.record else outputs + "[0]" * row.per_sequence,
+        values=", ".join(f"held[{index}].value" for index in range(len(row.inputs))),
+        like=f"result_type(({', '.join(row.arrays)},))" if "rewards" in row.arrays else "double",
+        result=f"Record({outputs})" if row.record else outputs,
     )
     namespace: dict[str, Any] = {
         "__name__": __name__,
-        "defaults": {each.name: each.default for each in parameters},
+        "defaults": defaults,
         **{f"convert_{name}": convert for name, (convert, _) in converters.items()},
-        "shape_of": conversions.shape_of,
-        "Arguments": _record(f"{row.name}_arguments", *converters),
+        "frame_of": conversions.frame_of,
+        "result_type": conversions.result_type,
+        "as_given": conversions.as_given,
+        "double": np.float64,
         "Record": row.record,
-        "run": _runner(row, *converters),
+        "run": _runner(row),
     }
     exec(source, namespace)
     function = namespace[row.name]
-    function.__doc__ = f"`fastpg.{row.name}` for `@njit` code: time is the first axis."
+    function.__doc__ = f"`fastpg.{row.name}` for `@njit` code."
     return numba.njit(function, nogil=True, **OPTIONS)
 
 
@@ -86,60 +85,59 @@ def _converters(row: Estimator) -> dict[str, tuple[conversions.Converter, str]]:
         elif name in FLAG_ARRAYS:
             convert = conversions.optional_flags
         elif name == "last_value":
-            convert, shape = (
-                conversions.optional_per_sequence,
-                f"no axes, or {shape} without the time axis",
-            )
+            convert = conversions.optional_per_sequence
+            shape = f"no axes, or {shape} without the time axis"
         converters[name] = convert, f"{name} must hold real numbers and have {shape}"
     return converters | {each.name: (conversions.setting, "") for each in row.settings}
 
 
-def _runner(row: Estimator, *names: str) -> Callable[..., Array]:
-    Host: Callable[..., HostSeries] = _record(
-        f"{row.name}_host", "steps", "sequences", "scratch", *row.outputs, *names
-    )
-    estimate, required = unchecked(row), checks.argument_checks(row)
-    complaints = ("", *(check.complaint for check in required))
-    outputs, per_sequence = len(row.outputs), row.per_sequence
-    needs_scratch = isinstance(row.recurrence, Windows)
+def _runner(row: Estimator) -> Callable[..., Array]:
+    estimate, checks = unchecked(row), argument_checks(row)
+    complaints = ("", *(check.complaint for check in checks))
+    outputs = len(row.outputs)
 
     @inline
-    def host_of(
-        steps: int, sequences: int, arguments: NamedTuple, out: Pointer, scratch: Pointer
-    ) -> HostSeries:
-        results = {name: out + i * steps * sequences for i, name in enumerate(row.outputs)}
-        return Host(
-            steps=steps, sequences=sequences, scratch=scratch, **results, **arguments._asdict()
-        )
+    def result_shape(frame: Frame) -> conversions.Shape:
+        return frame.sequence_shape if row.per_sequence else frame.shape
 
     @inline
-    def complaint_about(host: HostSeries) -> int:
+    def has_long_windows(values: tuple[Any, ...]) -> bool:
+        if not isinstance(row.recurrence, Windows):
+            return False
+        n: float = values[row.inputs.index("n")]
+        return n > row.recurrence.longest_short
+
+    @inline
+    def call_of(
+        values: tuple[Any, ...], out: Pointer, size: int, counts: Pointer, tails: Pointer
+    ) -> Call:
+        results = (out + index * size for index in range(outputs))
+        return call_record(row)(*values, *results, counts, tails)
+
+    @inline
+    def complaint_about(call: Call) -> int:
         """An index into `complaints`, which is 0 if there is none."""
         found = 0
-        for index, check in enumerate(required, 1):
-            found = where(check.fails(host), index, found)
+        for index, check in enumerate(checks, 1):
+            found = where(check.fails(call), index, found)
         return found
 
     @jit
-    def fill(host: HostSeries, owners: object) -> None:
-        """`owners` keeps alive what `host` points to."""
-        index = complaint_about(host)
+    def fill(extent: Extent, call: Call, owners: object) -> None:
+        """`owners` keeps alive what `call` points to."""
+        index = complaint_about(call)
         if index:
             raise ValueError(complaints[index])
-        raise_if(estimate(host))
+        raise_if(estimate(extent, call))
 
     @jit
-    def run(shape: conversions.Shape, arguments: NamedTuple, held: object) -> Array:
-        steps, sequences, real = shape[0], sequences_in(shape), np.float64
-        out = np.empty((outputs, 1 if per_sequence else steps, *shape[1:]))
-        scratch = np.empty(_scratch_size(steps, sequences)) if needs_scratch else np.empty(0)
-        host = host_of(steps, sequences, arguments, data_of(out, real), data_of(scratch, real))
-        fill(host, (held, out, scratch))
+    def run(frame: Frame, held: object, values: tuple[Any, ...], real: type[np.floating]) -> Array:
+        extent, out = frame.extent, np.empty((outputs, *result_shape(frame)), real)
+        sequences = extent.slabs * extent.inner if has_long_windows(values) else 0
+        counts, tails = np.empty(sequences), np.empty(2 * extent.steps * sequences + 1, real)
+        scratch = data_of(counts, np.float64), data_of(tails, real)
+        call = call_of(values, data_of(out, real), out.size // outputs, *scratch)
+        fill(extent, call, (held, out, counts, tails))
         return out
 
     return run
-
-
-def _record(name: str, *fields: str) -> Callable[..., Any]:
-    """Numba confuses records that share a name, so each estimator's have their own."""
-    return collections.namedtuple(name, fields)

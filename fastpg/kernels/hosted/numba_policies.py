@@ -9,14 +9,7 @@ import numpy as np
 from fastpg.compiler import kinds
 from fastpg.compiler.simd.decorators import OPTIONS, by_types, jit
 from fastpg.kernels.hosted import policies
-from fastpg.kernels.hosted.conversions import (
-    Held,
-    data_of,
-    null,
-    optional_flags,
-    raise_if,
-    real_array,
-)
+from fastpg.kernels.hosted.conversions import Held, data_of, null, raise_if, real_array
 from fastpg.records import BAD_POLICY, BLOCK, EXPORT_HEADER_WORDS, Acting
 from fastpg.runtime.arrays import Array
 
@@ -53,6 +46,18 @@ def _run(request: Acting, owners: object) -> None:
 
 
 @jit
+def _masks(action_mask: object, shape: tuple[int, ...]) -> Held:
+    pointer, allowed = null(np.uint8), None
+    if action_mask is not None:
+        given = real_array(action_mask, _BAD_MASK)
+        if given.shape != shape:
+            raise ValueError(_BAD_MASK)
+        allowed = given.ravel() != 0
+        pointer = data_of(allowed, np.uint8)
+    return Held(pointer, allowed)
+
+
+@jit
 def _choose(
     policy: Array, observations: Array, stream: Held, action_mask: Array | None
 ) -> tuple[Array, Array, Array]:
@@ -62,7 +67,7 @@ def _choose(
     if given.shape[-1] != header.inputs:
         raise ValueError("the observations' last axis does not have the policy's size")
     rows, leading = np.ascontiguousarray(np.asarray(given, real)), given.shape[:-1]
-    masks = optional_flags(action_mask, (*leading, header.mask_size), _BAD_MASK)
+    masks = _masks(action_mask, (*leading, header.mask_size))
     count = rows.size // header.inputs
     actions, log_probs = np.empty((2, *leading, header.action_size), real), np.empty(count, real)
     scratch = np.empty(header.scratch_size + BLOCK * header.action_size, real)

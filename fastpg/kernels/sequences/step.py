@@ -3,17 +3,28 @@
 Every property emits its code on first use, so a kernel holds only what its recurrence asks for.
 """
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 from fastpg import records
 from fastpg.compiler.simd.elementary import exp, floor
-from fastpg.compiler.simd.lanes import Lanes, gather, load, minimum, prefetch, scatter, store, where
-from fastpg.compiler.simd.memory import address_of, is_given
-from fastpg.compiler.simd.values import Address, Operand, Pointer, as_address, pointer_at
+from fastpg.compiler.simd.lanes import (
+    Lanes,
+    gather,
+    lane_numbers,
+    load,
+    minimum,
+    prefetch,
+    scatter,
+    store,
+    where,
+)
+from fastpg.compiler.simd.memory import CACHE_LINE
+from fastpg.compiler.simd.values import INT64, Address, Operand, Pointer, as_value, branch
+from fastpg.kernels.sequences.forms import Known, Source, is_present, may_be_absent, using
 from fastpg.kernels.sequences.walk import Route, Walk, lanes, nowhere, scaled
 from fastpg.records import LAST_VALUE_SLOT, SCAN_WIDTH, Extent, Series
-
-Source = Pointer | Operand | None  # a field of `Series`: an array, one number, or left out
 
 
 class Step(Walk):
@@ -25,7 +36,7 @@ class Step(Walk):
     """
 
     # Recurrences reach these through the step, so that their modules need not import Numba.
-    scaled, gather, scatter = staticmethod(scaled), staticmethod(gather), staticmethod(scatter)
+    scaled = staticmethod(scaled)
 
     def __init__(
         self,
@@ -35,7 +46,6 @@ class Step(Walk):
         series: Series,
         extent: Extent,
         at: int,
-        positions: Lanes,
         inside: Lanes | None,
         faults: Lanes,
     ) -> None:
@@ -43,7 +53,6 @@ class Step(Walk):
         self.where, self.minimum, self.floor = where, minimum, floor
         self.series, self.extent, self.faults = series, extent, faults
         self.at, self.inside = at, inside
-        self.positions = positions  # in the caller's arrays, even if `series` is a transposed copy
         self.counted = ~nowhere() if inside is None else inside
         if series.mask is not None:
             unmasked = self._flag(series.mask, records.BAD_MASK) | ~self.has(series.mask)
@@ -52,15 +61,35 @@ class Step(Walk):
     def read(self, source: Source) -> Lanes:
         if source is None:
             raise TypeError("the recurrence reads an input that the estimator was not given")
-        return lanes(self._load(source) if isinstance(source, Pointer) else source)
+        return using(source, lambda known: (lanes(self._load(known)),))[0]
 
     def write(self, *results: Lanes, masked: float = 0.0) -> None:
         for out, result in zip(self.series.outputs, results, strict=True):
-            kept = result if self.live is None else where(self.live, result, masked)
-            store(out + self.at, kept, self.inside)
+            self.store(out, result if self.live is None else where(self.live, result, masked))
+
+    def store(self, target: Source, result: Lanes) -> None:
+        def put(known: Pointer) -> tuple[()]:
+            store(known + self.at, result, self.inside)
+            return ()
+
+        using(target, put)
+
+    def gather(self, source: Any, places: Lanes) -> Lanes:
+        return gather(source, places)
+
+    def scatter(self, target: Any, places: Lanes, result: Lanes) -> None:
+        scatter(target, places, result)
+
+    def only_if(self, condition: bool, change: Callable[[Lanes], Lanes], value: Lanes) -> Lanes:
+        """`change(value)` if a condition on the options holds. It may use no new property."""
+        return branch(as_value(condition), lambda: (change(value),), lambda: (value,))[0]
 
     def report(self, fault: int, condition: Lanes) -> None:
         self.faults = where(condition & self.counted, self.faults | fault, self.faults)
+
+    @cached_property
+    def positions(self) -> Lanes:
+        return lane_numbers(SCAN_WIDTH).to(INT64) + self.at
 
     @cached_property
     def reward(self) -> Lanes:
@@ -107,9 +136,9 @@ class Step(Walk):
         # Returns without a critic may go without either, and then sum the observed rewards.
         needed = ~has_next & (has_last | (series.values is not None))
         self.report(records.NO_NEXT_VALUE, needed & self.ended & ~self.terminated)
-        if series.next_values is not None and not self._route.nullable:
+        if isinstance(series.next_values, Address):
             return self.given_next_value  # with nothing carried
-        if series.last_value is None or self._route.nullable:
+        if may_be_absent(series.last_value):
             self.report(records.NO_LAST_VALUE, needed & ~has_last & self.stops & ~self.ended)
         following = self.carried(0 if series.values is None else self.value, LAST_VALUE_SLOT)
         return where(has_next, self.given_next_value, following)
@@ -119,37 +148,49 @@ class Step(Walk):
         return self.read(0 if self.series.next_values is None else self.series.next_values)
 
     def has(self, source: Source) -> Lanes:
-        """Whether an optional input is there. Constant, and so free, unless it is nullable."""
-        if isinstance(source, Address) and self._route.nullable:
-            return nowhere() | is_given(source)
-        return nowhere() | (source is not None)
+        """Whether an optional input is there."""
+        return nowhere() | is_present(source)
 
     @cached_property
     def target(self) -> Lanes:
         """r + gamma V'."""
         return scaled(self.gamma, self.next_value, self.reward, ~self.terminated)
 
-    def _load(self, source: Pointer) -> Lanes:
-        if self._route.prefetching and not self._route.nullable:
+    def _load(self, source: Known) -> Operand:
+        if not isinstance(source, Pointer):
+            return 0 if source is None else source
+        if self._route.prefetching:
             # The hardware does not foresee the jump to the next row.
-            prefetch(source + (self.at + self.extent.inner * (1 if self._route.forward else -1)))
-        here, wanted = source + self.at, self.inside
-        if self._route.nullable:
-            # Even a load that reads no lane is slow if its address is unmapped.
-            wanted = self.has(source) & (True if wanted is None else wanted)
-            address = where(is_given(source), address_of(here), address_of(self._slots))
-            here = pointer_at(address, as_address(source).element)
-        return load(here, wanted, SCAN_WIDTH)
+            ahead = source + (self.at + self.extent.inner * (1 if self._route.forward else -1))
+            for line in range(0, SCAN_WIDTH, CACHE_LINE // source.itemsize):
+                prefetch(ahead + line)
+        return load(source + self.at, self.inside, SCAN_WIDTH)
 
-    def _flag(self, source: Pointer | None, fault: int) -> Lanes:
-        if source is None:
-            return nowhere()
-        flag = self._load(source)
-        self.report(fault, (flag != 0) & (flag != 1))
-        return flag != 0
+    def _checked(
+        self, source: Source, fault: int, parse: Callable[[Known], tuple[Lanes, Lanes]]
+    ) -> Lanes:
+        """`parse` gives a result, and the lanes in which the input is bad."""
+
+        def check(known: Known) -> tuple[Lanes, Lanes]:
+            result, is_bad = parse(known)
+            return result, where(is_bad & self.counted, self.faults | fault, self.faults)
+
+        result, self.faults = using(source, check)
+        return result
+
+    def _flag(self, source: Source, fault: int) -> Lanes:
+        def parse(known: Known) -> tuple[Lanes, Lanes]:
+            if known is None:
+                return nowhere(), nowhere()
+            flag = as_value(self._load(known))
+            return flag != 0, (flag != 0) & (flag != 1)
+
+        return self._checked(source, fault, parse)
 
     def _fraction(self, source: Source, fault: int) -> Lanes:
-        number = self.read(source)
-        if isinstance(source, Address):
-            self.report(fault, ~((number >= 0) & (number <= 1)))
-        return number
+        def parse(known: Known) -> tuple[Lanes, Lanes]:
+            number = self.read(known)
+            is_checked = isinstance(known, Address)  # callers check a lone number
+            return number, ~((number >= 0) & (number <= 1)) if is_checked else nowhere()
+
+        return self._checked(source, fault, parse)

@@ -1,207 +1,272 @@
-"""The traversals that apply a recurrence.
+"""The two traversals that apply a recurrence.
 
-across       many sequences that lie side by side
-transposed   many sequences that lie one after another, a square at a time
-along        a few interleaved sequences, as a parallel scan
+across   many sequences that lie side by side, a row at a time
+along    a few interleaved sequences, as a parallel scan
 """
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from fastpg.compiler import machine
 from fastpg.compiler.simd.decorators import inline
 from fastpg.compiler.simd.lanes import (
-    LANES,
     Lanes,
+    any_lane,
     first_lanes,
-    lane,
     lane_numbers,
     load,
+    maximum,
     minimum,
+    permuted,
     store,
     where,
 )
-from fastpg.compiler.simd.memory import is_given, share, stack_array
-from fastpg.compiler.simd.values import INT64, Address, Pointer, as_int, as_value, coerce
-from fastpg.kernels.sequences import staging
+from fastpg.compiler.simd.memory import share, stack_array
+from fastpg.compiler.simd.values import (
+    BYTE,
+    FLOAT64,
+    INT64,
+    Pointer,
+    Value,
+    branch,
+    coerce,
+    loop,
+    pointer_at,
+)
+from fastpg.kernels.sequences.forms import (
+    USUAL_FORMS,
+    Forms,
+    Known,
+    has_forms,
+    using,
+    with_forms,
+)
 from fastpg.kernels.sequences.step import Step
 from fastpg.kernels.sequences.walk import Route, lanes
 from fastpg.records import (
     ACROSS,
+    ANY_STRIDE,
     COUNT_SLOT,
     LAST_VALUE_SLOT,
     NAMED_SLOTS,
     SCAN_WIDTH,
     TOTAL_SLOT,
-    TRANSPOSED,
     WIDEST_CHUNK,
     Extent,
+    Loose,
     Series,
     Task,
 )
 from fastpg.records.estimators import Recurrence
 
 
+class _Stretch(NamedTuple):
+    """Vectors, `jump` apart. In those after the `full` ones, only some lanes hold data."""
+
+    at: int
+    jump: int
+    vectors: int
+    full: int
+    inside: Callable[[int], Lanes]
+
+
 @inline
 def _no_faults() -> Lanes:
-    return coerce(0, INT64, SCAN_WIDTH)
+    return coerce(0, BYTE, SCAN_WIDTH)
 
 
 @inline
 def _combined(faults: Lanes) -> int:
-    each = (as_value(lane(faults, index)) for index in range(SCAN_WIDTH))
-    return as_int(functools.reduce(operator.or_, each))
+    bits = (where(any_lane((faults & 1 << bit) != 0), 1 << bit, 0) for bit in range(7))
+    return functools.reduce(operator.or_, bits)
 
 
 @inline
-def _slab(extent: Extent, slab: int) -> tuple[int, int]:
-    if extent.bounds is not None:
-        return extent.bounds[slab], extent.bounds[slab + 1]
-    size = extent.steps * extent.inner
-    return slab * size, (slab + 1) * size
+def _between(low: int, high: int) -> Lanes:
+    return first_lanes(high, SCAN_WIDTH) & ~first_lanes(low, SCAN_WIDTH)
+
+
+@inline
+def _word(address: int, index: int) -> int:
+    words: Pointer[int] = pointer_at(address, INT64)
+    return words[index]
 
 
 def sweep(
-    recurrence: Recurrence, traversal: int, *constants: object, nullable: bool = False
-) -> Callable[[Task, Series, Extent], int]:
-    """The kernel for a recurrence and ACROSS, TRANSPOSED or the number of interleaved sequences."""
+    recurrence: Recurrence, traversal: int, usual: Sequence[Forms] = (USUAL_FORMS,)
+) -> Callable[[Task, Extent, Series], int]:
+    """The kernel for ACROSS, or for going along a number of interleaved sequences or ANY_STRIDE.
+
+    It has a faster body for each of the `usual` forms, and takes that much longer to compile.
+    """
     forward, slot_count = recurrence.forward, NAMED_SLOTS + recurrence.slots
-    inner = max(traversal, 0)
-    slot_size = SCAN_WIDTH + {ACROSS: WIDEST_CHUNK, TRANSPOSED: SCAN_WIDTH}.get(traversal, 0)
-    route = Route(inner or SCAN_WIDTH, forward, traversal == ACROSS, slot_size, nullable)
+    slot_size = WIDEST_CHUNK if traversal == ACROSS else SCAN_WIDTH
     memory = slot_count * slot_size
 
-    def initial(series: Series) -> list[Any]:
+    @inline
+    def inner_in(extent: Extent) -> int:
+        return extent.inner if traversal == ANY_STRIDE else traversal
+
+    def stride_in(extent: Extent) -> int:
+        if traversal == ANY_STRIDE:
+            return minimum(extent.inner, SCAN_WIDTH)
+        return traversal or SCAN_WIDTH
+
+    @inline
+    def begin(series: Series, slots: Pointer, sequence: int, low: int, high: int) -> None:
+        """Start the sequences in these lanes. The first lane would hold `sequence`."""
+
+        def initial(known: Known) -> tuple[Lanes]:
+            if isinstance(known, Pointer):
+                return (lanes(load(known + sequence, _between(low, high))),)
+            return (lanes(0 if known is None else known),)
+
+        series = with_forms(series)
         named = {LAST_VALUE_SLOT: series.last_value, COUNT_SLOT: series.counts}
-        return [0 if named.get(slot) is None else named[slot] for slot in range(slot_count)]
+        for slot in range(slot_count):
+            store(slots + slot * slot_size, *using(named.get(slot), initial))
 
-    step_at = functools.partial(Step, route, range(NAMED_SLOTS, slot_count))
-
-    def apply(step: Step) -> Lanes:
-        options = dict(zip(recurrence.options, step.series.options, strict=True))
-        recurrence.visit(step, *constants, **options)
-        return step.faults
-
-    @inline
-    def begin(series: Series, slots: Pointer, sequence: int, inside: Lanes) -> None:
-        for slot, start in enumerate(initial(series)):
-            if isinstance(start, Address):
-                start = load(start + sequence, inside & is_given(start) if nullable else inside)
-            store(slots + slot * slot_size, lanes(start))
-
-    @inline
-    def begin_square(series: Series, slots: Pointer, sequence: int, rows: int) -> None:
-        for slot, start in enumerate(initial(series)):
-            if isinstance(start, Address):
-                inside = first_lanes(rows)
-                start = where(inside, load(start + sequence, inside), start[sequence + rows - 1])
-            store(slots + slot * slot_size, start)
-
-    @inline
     def visit(
-        series: Series, extent: Extent, slots: Pointer, at: int, inside: Lanes | None, faults: Lanes
+        series: Series, extent: Extent, slots: Pointer, stretch: _Stretch, faults: Lanes
     ) -> Lanes:
-        positions = lane_numbers(SCAN_WIDTH).to(INT64) + at
-        return apply(step_at(slots, series, extent, at, positions, inside, faults))
+        """Apply the recurrence to each vector of a stretch."""
+        route = Route(stride_in(extent), forward, traversal == ACROSS, slot_size)
+        free, options = range(NAMED_SLOTS, slot_count), series.options
+
+        def apply(known: Series, is_full: bool, index: int, faults: Lanes) -> Lanes:
+            at, inside = stretch.at + index * stretch.jump, stretch.inside(index)
+            own = slots + index * SCAN_WIDTH if traversal == ACROSS else slots
+            step = Step(route, free, own, known, extent, at, None if is_full else inside, faults)
+            recurrence.visit(step, **dict(zip(recurrence.options, options, strict=True)))
+            return step.faults
+
+        # Where masks are cheap, the usual bodies take partial vectors too, since the last is slow.
+        is_loose = any(isinstance(each, Loose) for each in series)
+        is_full = not (is_loose and machine.has_avx512())
+        quick = coerce(stretch.full if is_full else stretch.vectors, INT64)
+
+        def first_fitting(choices: Sequence[Forms]) -> tuple[Value, Lanes]:
+            """How many vectors it took, and the faults."""
+            if not choices:
+                return coerce(0, INT64), faults
+            body = functools.partial(apply, with_forms(series, choices[0]), is_full)
+            return branch(
+                has_forms(series, choices[0]),
+                lambda: (quick, loop(0, quick, body, faults)),
+                lambda: first_fitting(choices[1:]),
+            )
+
+        done, faults = first_fitting(usual)
+        return loop(
+            done, stretch.vectors, functools.partial(apply, with_forms(series), False), faults
+        )
 
     @inline
-    def visit_square(
-        squares: Series,
+    def visit_row(
+        series: Series, extent: Extent, slots: Pointer, at: int, width: int, faults: Lanes
+    ) -> Lanes:
+        def inside(index: int) -> Lanes:
+            return first_lanes(width - index * SCAN_WIDTH, SCAN_WIDTH)
+
+        count, full = (width + SCAN_WIDTH - 1) // SCAN_WIDTH, width // SCAN_WIDTH
+        return visit(series, extent, slots, _Stretch(at, SCAN_WIDTH, count, full, inside), faults)
+
+    @inline
+    def visit_strip(
+        series: Series,
         extent: Extent,
         slots: Pointer,
-        time: int,
-        origin: int,
-        rows: int,
+        at: int,
+        size: int,
+        width: int,
         faults: Lanes,
     ) -> Lanes:
-        for row in range(0, LANES, SCAN_WIDTH):
-            # Lanes beyond the last sequence repeat it, so they need no mask.
-            positions = minimum(lane_numbers(SCAN_WIDTH).to(INT64) + row, rows - 1) * extent.steps
-            at = time * LANES + row
-            step = step_at(slots + row, squares, extent, at, origin + positions, None, faults)
-            faults = apply(step)
-        return faults
+        """Of the `size` elements from `at`. In rows wider than a vector, only `width` of each."""
+        jump = maximum(inner_in(extent), SCAN_WIDTH)
+
+        def inside(index: int) -> Lanes:
+            left = size - index * jump
+            if forward:
+                return first_lanes(minimum(left, width), SCAN_WIDTH)
+            return _between(maximum(SCAN_WIDTH - left, 0), width)
+
+        count, full = (size + jump - 1) // jump, where(width == SCAN_WIDTH, size // jump, 0)
+        first, move = (at, jump) if forward else (at + size - jump, -jump)
+        return visit(series, extent, slots, _Stretch(first, move, count, full, inside), faults)
 
     @inline
-    def finish(series: Series, slots: Pointer, sequence: int, position: int) -> None:
+    def finish(series: Series, slots: Pointer, sequence: int, count: int, lag: int) -> None:
+        """Write out the totals of a backward walk, whose last vector began `lag` lanes early."""
+
+        def put(known: Pointer) -> tuple[()]:
+            picks = (lane_numbers(SCAN_WIDTH) + lag) & SCAN_WIDTH - 1
+            totals = permuted(load(slots + TOTAL_SLOT * slot_size, None, SCAN_WIDTH), picks)
+            store(known + sequence, totals, first_lanes(count, SCAN_WIDTH))
+            return ()
+
         if series.totals is not None:
-            series.totals[sequence] = slots[TOTAL_SLOT * slot_size + position]
+            using(with_forms(series).totals, put)
 
     @inline
-    def finish_square(series: Series, slots: Pointer, sequence: int, rows: int) -> None:
-        if series.totals is not None:
-            store(series.totals + sequence, load(slots + TOTAL_SLOT * slot_size), first_lanes(rows))
+    def exchange(extent: Extent, slots: Pointer, piece: int, saving: bool) -> None:
+        state: Pointer = pointer_at(extent.states, FLOAT64) + piece * memory
+        source, target = (slots, state) if saving else (state, slots)
+        for at in range(0, memory, SCAN_WIDTH):
+            store(target + at, load(source + at, None, SCAN_WIDTH))
 
-    def across(task: Task, series: Series, extent: Extent) -> int:
+    def across(task: Task, extent: Extent, series: Series) -> int:
         slots, faults = stack_array(memory, np.float64), _no_faults()
         chunks = (extent.inner + extent.chunk - 1) // extent.chunk
         first_unit, stop_unit = share(task, extent.slabs * chunks)
         for unit in range(first_unit, stop_unit):
             slab, first = unit // chunks, unit % chunks * extent.chunk
-            width = minimum(extent.inner - first, extent.chunk)
-            sequence = slab * extent.inner + first
-            whole = width - width % SCAN_WIDTH
+            width, sequence = (
+                minimum(extent.inner - first, extent.chunk),
+                slab * extent.inner + first,
+            )
             for column in range(0, width, SCAN_WIDTH):
-                inside = first_lanes(width - column, SCAN_WIDTH)
-                begin(series, slots + column, sequence + column, inside)
-            inside = first_lanes(width - whole, SCAN_WIDTH)
+                begin(series, slots + column, sequence + column, 0, width - column)
             for visited in range(extent.steps):
                 time = visited if forward else extent.steps - 1 - visited
                 row = (slab * extent.steps + time) * extent.inner + first
-                for column in range(0, whole, SCAN_WIDTH):
-                    faults = visit(series, extent, slots + column, row + column, None, faults)
-                if whole < width:
-                    faults = visit(series, extent, slots + whole, row + whole, inside, faults)
-            for column in range(width):
-                finish(series, slots, sequence + column, column)
+                faults = visit_row(series, extent, slots, row, width, faults)
+            for column in range(0, width, SCAN_WIDTH):
+                finish(series, slots + column, sequence + column, width - column, 0)
         return _combined(faults)
 
-    def along(task: Task, series: Series, extent: Extent) -> int:
-        slots, faults = stack_array(memory, np.float64), _no_faults()
+    def along(task: Task, extent: Extent, series: Series) -> int:
+        """More sequences than lanes are taken in strips, which is quick only within the cache."""
+        slots, faults, inner = stack_array(memory, np.float64), _no_faults(), inner_in(extent)
+        stride = minimum(inner, SCAN_WIDTH)
         first_slab, stop_slab = share(task, extent.slabs)
-        for slab in range(first_slab, stop_slab):
-            start, stop = _slab(extent, slab)
-            rest = (stop - start) % SCAN_WIDTH
-            if forward:
-                unused = SCAN_WIDTH - inner
-                begin(series, slots, slab * inner - unused, ~first_lanes(unused, SCAN_WIDTH))
-                at, direction = start, SCAN_WIDTH
-                inside = first_lanes(rest, SCAN_WIDTH)
-            else:
-                begin(series, slots, slab * inner, first_lanes(inner, SCAN_WIDTH))
-                at, direction = stop - SCAN_WIDTH, -SCAN_WIDTH
-                inside = ~first_lanes(SCAN_WIDTH - rest, SCAN_WIDTH)
-            for _ in range((stop - start) // SCAN_WIDTH):
-                faults = visit(series, extent, slots, at, None, faults)
-                at += direction
-            if rest:
-                faults = visit(series, extent, slots, at, inside, faults)
-                at += direction
-            for position in range(inner):
-                finish(series, slots, slab * inner + (at - direction + position) % inner, position)
-        return _combined(faults)
-
-    def transposed(task: Task, series: Series, extent: Extent) -> int:
-        slots, faults = stack_array(memory, np.float64), _no_faults()
-        squares, steps = staging.squares_for(series), extent.steps
-        first_group, stop_group = share(task, (extent.slabs + LANES - 1) // LANES)
-        for first in range(first_group * LANES, stop_group * LANES, LANES):
-            rows = minimum(extent.slabs - first, LANES)
-            begin_square(series, slots, first, rows)
-            for done in range(0, steps, LANES):
-                count = minimum(steps - done, LANES)
-                corner = first * steps + (done if forward else steps - done - count)
-                staging.fetch(
-                    squares, series, corner, steps, rows, count, LANES if forward else -LANES
+        for index in range(first_slab, stop_slab):
+            slab = index if forward else first_slab + stop_slab - 1 - index
+            start, stop = slab * extent.steps * inner, (slab + 1) * extent.steps * inner
+            if extent.starts:
+                start, stop = _word(extent.starts, slab), _word(extent.stops, slab)
+            for first in range(0, inner, SCAN_WIDTH):
+                count = minimum(inner - first, SCAN_WIDTH)
+                sequence = 0 if extent.states else slab * inner + first
+                # A sequence's state lies in the lane that would have been visited last.
+                unused = SCAN_WIDTH - stride if forward else 0
+                begin(series, slots, sequence - unused, unused, unused + count)
+                if extent.resumes:
+                    exchange(extent, slots, slab, False)
+                size, width = stop - start, count if inner > SCAN_WIDTH else SCAN_WIDTH
+                faults = visit_strip(series, extent, slots, start + first, size, width, faults)
+                if extent.states:
+                    exchange(extent, slots, slab, True)
+                finish(
+                    series,
+                    slots,
+                    sequence,
+                    count,
+                    0 if inner > SCAN_WIDTH else -size & SCAN_WIDTH - 1,
                 )
-                for visited in range(count):
-                    time = visited if forward else count - 1 - visited
-                    faults = visit_square(squares, extent, slots, time, corner + time, rows, faults)
-                staging.put_back(squares, series, corner, steps, rows, count)
-            finish_square(series, slots, first, rows)
         return _combined(faults)
 
-    return {ACROSS: across, TRANSPOSED: transposed}.get(traversal, along)
+    return across if traversal == ACROSS else along

@@ -7,19 +7,31 @@ apart, and a recurrence over them takes log2 many shifts, because affine maps co
 
 from typing import NamedTuple
 
-from fastpg.compiler.simd.lanes import Lanes, load, multiply_add, store, where
-from fastpg.compiler.simd.values import BOOL, FLOAT64, Operand, Pointer, coerce, shuffle
+from fastpg.compiler.simd.lanes import (
+    Lanes,
+    lane_bits,
+    lane_numbers,
+    lanes_of,
+    load,
+    minimum,
+    multiply_add,
+    permuted,
+    store,
+    where,
+)
+from fastpg.compiler.simd.values import BOOL, FLOAT64, Operand, Pointer, branch, coerce
 from fastpg.records import SCAN_WIDTH
+
+_DISTANCES = (1, 2, 4, 8)
 
 
 class Route(NamedTuple):
-    """How a sweep moves through memory. It is fixed when the kernel is compiled."""
+    """How a sweep moves through memory. All but the stride is fixed when the kernel is compiled."""
 
     stride: int  # at most SCAN_WIDTH, which also stands for any larger one
     forward: bool
     prefetching: bool
     slot_size: int
-    nullable: bool  # whether an optional array may turn out, at run time, to be a null pointer
 
 
 def lanes(number: Operand) -> Lanes:
@@ -33,9 +45,10 @@ def nowhere() -> Lanes:
 
 
 def scaled(
-    factor: Lanes, value: Operand, addend: Operand = 0.0, through: Lanes | bool = True
+    factor: Operand, value: Operand, addend: Operand = 0.0, through: Lanes | bool = True
 ) -> Lanes:
     """factor * value + addend. Unless `through`, or with a factor of 0, even a NaN is hidden."""
+    factor = lanes(factor)
     return where((factor != 0) & through, multiply_add(factor, value, addend), addend)
 
 
@@ -47,20 +60,26 @@ class Walk:
 
     def __init__(self, route: Route, slots: Pointer, free: range, live: Lanes | None) -> None:
         self._route, self._slots, self._free, self.live = route, slots, iter(free), live
-        self._distances = [d for d in (1, 2, 4) if d * route.stride < SCAN_WIDTH]
+        is_known = isinstance(route.stride, int)
+        offsets = [distance * route.stride for distance in _DISTANCES]
+        self._offsets = [each for each in offsets if not is_known or each < SCAN_WIDTH]
+        self._has_one_step = not self._offsets
+        self._ranks = self._in_order(lane_numbers(SCAN_WIDTH))  # 0 for the lane visited first
 
     def carried(self, value: Operand, slot: int | None = None) -> Lanes:
         """`value` as it was at the step that was visited before this one."""
         memory, carry = self._slot(slot)
-        value = lanes(value)
+        value, stride = lanes(value), self._route.stride
         if self.live is not None:
-            known = self.live
-            for distance in self._distances:
-                value = where(known, value, self._shift(value, distance, value))
-                known |= self._shift(known, distance, nowhere())
-            value = where(known, value, self._spread(carry))
+            known = lane_bits(self.live)
+            for offset in self._offsets:
+                value = where(lanes_of(known), value, self._earlier(value, offset))
+                known |= self._earlier_bits(known, offset)
+            value = where(lanes_of(known), value, self._spread(carry))
         store(memory, value)
-        return self._shift(value, 1, carry)
+        if self._has_one_step:
+            return carry
+        return self._earlier(where(self._ranks >= SCAN_WIDTH - stride, carry, value), stride)
 
     def accumulate(self, term: Operand, factor: Operand, through: Lanes | bool = True) -> Lanes:
         """x = `scaled(factor, x at the step visited before, term, through)`."""
@@ -70,14 +89,15 @@ class Walk:
         if self.live is not None:
             term, factor = where(self.live, term, 0), where(self.live, factor, 1)
             through |= ~self.live
-        for distance in self._distances:
-            earlier = self._shift(where(through, factor, 0), distance, lanes(1))
-            term = where(
-                through, multiply_add(factor, self._shift(term, distance, lanes(0)), term), term
-            )
-            factor = where(through, factor * earlier, 0)
-            through = factor != 0
-        total = where(through, multiply_add(factor, self._spread(carry), term), term)
+
+        # The cuts are kept apart from the factors, whose powers are then often the same each time.
+        cuts = lane_bits(~through)
+        for offset in self._offsets:
+            reaches = self._earlier_bits(lane_bits(~nowhere()), offset)
+            term = self._added(term, offset, factor, lanes_of(reaches & ~cuts))
+            factor = where(lanes_of(reaches), factor * self._earlier(factor, offset), factor)
+            cuts |= self._earlier_bits(cuts, offset)
+        total = where(lanes_of(cuts), term, multiply_add(factor, self._spread(carry), term))
         store(memory, total)
         return total
 
@@ -85,28 +105,42 @@ class Walk:
         """The sum so far, over live and other steps alike."""
         memory, carry = self._slot(slot)
         term = lanes(term)
-        for distance in self._distances:
-            term += self._shift(term, distance, lanes(0))
+        for offset in self._offsets:
+            term = self._added(term, offset, lanes(1), self._ranks >= offset)
         total = term + self._spread(carry)
         store(memory, total)
         return total
+
+    def _added(self, term: Lanes, offset: int, factor: Lanes, chosen: Lanes) -> Lanes:
+        """One round of a scan. With a run-time stride, those that reach too far are skipped."""
+
+        def add() -> tuple[Lanes]:
+            return (where(chosen, multiply_add(factor, self._earlier(term, offset), term), term),)
+
+        return branch(coerce(offset < SCAN_WIDTH, BOOL), add, lambda: (term,))[0]
 
     def _slot(self, slot: int | None) -> tuple[Pointer, Lanes]:
         memory = self._slots + self._route.slot_size * (next(self._free) if slot is None else slot)
         return memory, load(memory, None, SCAN_WIDTH)
 
-    def _shift(self, value: Lanes, steps: int, earlier: Lanes) -> Lanes:
-        """Each lane's value from `steps` visits ago; `earlier` is the vector visited before."""
-        offset = steps * self._route.stride
-        if self._route.forward:
-            return shuffle(earlier, value, range(SCAN_WIDTH - offset, 2 * SCAN_WIDTH - offset))
-        return shuffle(value, earlier, range(offset, SCAN_WIDTH + offset))
+    def _in_order(self, numbers: Lanes) -> Lanes:
+        """From lanes to ranks, or back."""
+        return numbers if self._route.forward else SCAN_WIDTH - 1 - numbers
 
-    def _spread(self, earlier: Lanes) -> Lanes:
+    def _earlier(self, value: Lanes, offset: int) -> Lanes:
+        """Each lane's value from `offset` ranks before. The first lanes get the last ones'."""
+        return permuted(value, self._in_order((self._ranks - offset) & SCAN_WIDTH - 1))
+
+    def _earlier_bits(self, bits: int, offset: int) -> int:
+        """The same for a bit per lane, but the first lanes get 0."""
+        offset = minimum(offset, SCAN_WIDTH)
+        return bits << offset if self._route.forward else bits >> offset
+
+    def _spread(self, before: Lanes) -> Lanes:
         """For each lane, its own sequence's latest entry in the vector visited before."""
-        stride = self._route.stride
-        if self._route.forward:
-            picks = [SCAN_WIDTH - stride + lane % stride for lane in range(SCAN_WIDTH)]
-        else:
-            picks = [(lane - SCAN_WIDTH) % stride for lane in range(SCAN_WIDTH)]
-        return shuffle(earlier, earlier, picks)
+        if self._has_one_step:
+            return before
+        phase = self._ranks  # becomes the rank modulo the stride, since vectors cannot divide
+        for offset in reversed(self._offsets):
+            phase = where(phase >= offset, phase - offset, phase)
+        return permuted(before, self._in_order(phase + (SCAN_WIDTH - self._route.stride)))

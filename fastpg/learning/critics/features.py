@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastpg.compiler.cache import kernel
-from fastpg.records import SCAN_WIDTH
+from fastpg.records import DOUBLE_LANES
 from fastpg.runtime.arrays import Array
 
-MOST_FULLY_CROSSED = SCAN_WIDTH  # the observation size up to which all products in pairs are used
+MOST_FULLY_CROSSED = DOUBLE_LANES  # the observation size up to which all products in pairs are used
 
 
 def state_terms(
