@@ -16,22 +16,27 @@ def take_over(moments: Moments, size: int) -> None:
     copy(moments.second, moments.old[1], size)
 
 
+@inline
+def count_step(moments: Moments) -> None:
+    """The bias corrections are kept as running averages of 1, which needs no powers."""
+    for index, decay in enumerate((FIRST_DECAY, moments.second_decay)):
+        moments.weights[index] = decay * moments.weights[index] + (1 - decay)
+
+
 @jit
 def adam_step(
     params: Pointer[float],
     gradient: Pointer[float],
     moments: Moments,
-    size: int,
+    start: int,
+    stop: int,
     rate: float,
     scale: float,
 ) -> None:
-    """Step each parameter in its unit, for `scale` times the gradient. Clear the gradient."""
-    decay = moments.second_decay
-    # The bias corrections are kept as running averages of 1, which needs no powers.
-    first_weight = moments.weights[0] = FIRST_DECAY * moments.weights[0] + (1 - FIRST_DECAY)
-    second_weight = moments.weights[1] = decay * moments.weights[1] + (1 - decay)
-    for at in range(0, size, LANES):
-        inside = first_lanes(size - at)
+    """Step these parameters in their units, for `scale` times the gradient, which is cleared."""
+    decay, first_weight, second_weight = moments.second_decay, moments.weights[0], moments.weights[1]
+    for at in range(start, stop, LANES):
+        inside = first_lanes(stop - at)
         unit = load(moments.units + at, inside)
         slope = load(gradient + at, inside) * unit * scale
         first = FIRST_DECAY * load(moments.first + at, inside) + (1 - FIRST_DECAY) * slope
@@ -54,5 +59,6 @@ def adam(
     rate: float,
 ) -> int:
     take_over(moments, size)
-    adam_step(params, gradient, moments, size, rate, 1.0)
+    count_step(moments)
+    adam_step(params, gradient, moments, 0, size, rate, 1.0)
     return 0

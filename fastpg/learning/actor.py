@@ -81,7 +81,7 @@ class MinibatchActor(Stateful):
             loss_settings,
         )
         behavior = make_behavior(policy, trainee, taken, batch.log_probs, entropy_weight, kl_limit)
-        train(Lesson(trainee, self.loss, policy.model.sample_seconds, behavior), *beside)
+        train(Lesson(trainee, self.loss, policy.model, behavior), *beside)
 
         step = policy.standardizer.raw_params(trainee.model.params - start)
         share, kl, log_probs = self._take(step, taken, _FARTHEST * (kl_aim or math.inf))

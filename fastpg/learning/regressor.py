@@ -62,4 +62,4 @@ class Regressor(Stateful):
             loss_settings,
         )
         self.params = trainee.model.params
-        return Lesson(trainee, loss, self.layers.sample_seconds)
+        return Lesson(trainee, loss, self.layers)

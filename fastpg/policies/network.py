@@ -185,11 +185,11 @@ class Layers(Stateful):
         )
 
     def scratch(self, workers: int, dtype: DTypeLike = np.float32) -> Scratch:
-        """Memory for `kernels.workspace`. With 0 `workers`, one share that any thread may use."""
+        """Memory for `kernels.workspace`."""
         input_rows, hidden_rows, widest = self._scratch_rows
         share = BLOCK * (input_rows + hidden_rows + 6 * widest + 1)
-        memory = np.empty((workers or 1) * share, dtype)
-        return Scratch(memory, share if workers else 0, input_rows, hidden_rows, widest)
+        memory = np.empty(workers * share, dtype)
+        return Scratch(memory, share, input_rows, hidden_rows, widest)
 
     @functools.cached_property
     def _scratch_rows(self) -> tuple[int, int, int]:

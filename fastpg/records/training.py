@@ -6,6 +6,8 @@ from fastpg.records.heads import AnyHead
 from fastpg.records.launch import Buffer
 from fastpg.records.policies import Decisions, Network, Scratch
 
+QUEUE_WORDS = 32
+
 # A number, or the name of an operation followed by its operands. ("input", i) is argument i.
 type Formula = float | tuple[str, *tuple[Formula, ...]]
 
@@ -26,7 +28,7 @@ class Moments(NamedTuple):
 
 
 class Trainee(NamedTuple):
-    """A model that is trained in place, with its data, its settings and its working memory."""
+    """A model that is trained in place, with its data and its settings."""
 
     model: Network
     size: int  # of the parameters, which may go on past the model's own
@@ -40,10 +42,23 @@ class Trainee(NamedTuple):
     max_norm: float
     key: int  # seeds the shuffling
     moments: Moments
+    parts: int  # of each minibatch's rows, each with a gradient of its own
+    slices: int  # of the parameters, which are summed and stepped apart
+
+
+class Desk(NamedTuple):
+    """The memory in which threads work on one trainee."""
+
+    queue: Buffer
+    seats: int  # how many threads it can keep busy
     scratch: Scratch
-    gradient: Buffer
-    order: Buffer
-    picked_observations: Buffer
+    picked_observations: Buffer  # a block for each thread
+    picked_decisions: Buffer  # for an actor, each thread's masks and then its actions, as bytes
+    order: Buffer  # of the rows in this epoch
+    standardizers: Buffer  # for each minibatch, its advantages' mean and one over their s.d.
+    gradients: Buffer  # for each part, padded to whole vectors; the first receives their sum
+    divergences: Buffer  # for each part
+    squares: Buffer  # of the gradient, for each slice
 
 
 class Behavior(NamedTuple):
@@ -54,5 +69,3 @@ class Behavior(NamedTuple):
     log_probs: Buffer
     entropy_weight: float
     kl_limit: float
-    picked_masks: Buffer
-    picked_actions: Buffer

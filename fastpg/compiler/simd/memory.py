@@ -83,7 +83,21 @@ def copy_short(target: Pointer, source: Pointer, count: int) -> None:
 def fetch_add(counter: Pointer[int], amount: int) -> int:
     """Add to a counter that other threads share, and return what it held before."""
     address, addend = as_address(counter).ir, coerce(amount, INT64).ir
-    return as_int(Value(emit().atomic_rmw("add", address, addend, "monotonic")))
+    return as_int(Value(emit().atomic_rmw("add", address, addend, "acq_rel")))
+
+
+@inline
+def read_shared(counter: Pointer[int]) -> int:
+    """What the threads that changed it had written before is visible afterwards."""
+    return as_int(Value(emit().load_atomic(as_address(counter).ir, "acquire", 8, typ=INT64)))
+
+
+@inline
+def replace_shared(counter: Pointer[int], expected: int, new: int) -> bool:
+    """Change it only if it still holds what is expected, and return whether it did."""
+    words = (coerce(each, INT64).ir for each in (expected, new))
+    outcome = emit().cmpxchg(as_address(counter).ir, *words, "acq_rel", "acquire")
+    return cast(bool, Value(emit().extract_value(outcome, 1)))
 
 
 @inline

@@ -65,7 +65,7 @@ def using[Results: tuple[Value, ...]](source: Source, use: Callable[[Any], Resul
 
 def is_present(source: Source | Loose) -> bool:
     if isinstance(source, Choice | Loose) and may_be_absent(source):
-        return source.form != ABSENT
+        return cast(bool, source.form != ABSENT)
     return cast(bool, coerce(source is not None, BOOL))
 
 

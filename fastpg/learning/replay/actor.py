@@ -119,7 +119,7 @@ class Actor:
         trainee = make_trainee(policy.model, policy.params, *training, rows, weights, [_CLIP_RANGE])
         taken = Decisions(rows, all_masks, masks.shape[1], shown)
         behavior = make_behavior(policy, trainee, taken, policy.log_probs_of(taken, policy.params))
-        return Lesson(trainee, _SURROGATE, policy.model.sample_seconds, behavior)
+        return Lesson(trainee, _SURROGATE, policy.model, behavior)
 
     def adopt(self, lesson: Lesson) -> None:
         policy, size = self._policy, self._policy.model.size
