@@ -39,13 +39,14 @@ cdef extern from "pythread.h" nogil:
 
 cdef extern from "clock.h" nogil:
     int64_t coarse_milliseconds()
+    int64_t spin_microseconds()
 
 cdef enum:
     MAX_WORDS = 320
     MAX_SIGNATURE = 1280
     MAX_WORKERS = 1024
     SIGNAL_CHECK_MILLISECONDS = 50
-    SPINS_BEFORE_SLEEP = 4_000_000  # about 1 ms, which spans the Python between two updates
+    MICROSECONDS_BEFORE_SLEEP = 2000  # which spans the Python between two updates
 
 cdef enum:  # where the fields of records.Task lie among the words
     TASK_INDEX, TASK_COUNT, TASK_WORKER, TASK_POLL, TASK_JOB
@@ -160,13 +161,13 @@ cdef class Job:
             self.cancel(interruption)
 
     cdef void wait(self) noexcept nogil:
-        cdef int64_t worker, spins = 0
+        cdef int64_t worker, bedtime = 0
         for worker in range(1, self.helpers + 1):
             if exchange(worker, <intptr_t><void *>self, LISTENING):
                 atomic_fetch_add(&self.posted, -1)
         while atomic_load(&self.finished) < self.tasks or atomic_load(&self.posted):
-            spins += 1
-            if spins > SPINS_BEFORE_SLEEP:
+            bedtime = bedtime or spin_microseconds() + MICROSECONDS_BEFORE_SLEEP
+            if spin_microseconds() > bedtime:
                 PyThread_acquire_lock_timed(self.all_finished, 1000, 0)
                 self.is_cancelled(0)
 
@@ -195,17 +196,16 @@ cdef bint exchange(int64_t worker, long long expected, long long replacement) no
 cdef void linger(int64_t worker) noexcept nogil:
     """Launches come in bursts, so take the next ones from a mailbox before going back to sleep."""
     cdef long long mail
-    cdef int spins = 0
+    cdef int64_t bedtime = spin_microseconds() + MICROSECONDS_BEFORE_SLEEP
     if not exchange(worker, ABSENT, LISTENING):
         return
-    while spins < SPINS_BEFORE_SLEEP or not exchange(worker, LISTENING, ABSENT):
-        spins += 1
+    while spin_microseconds() < bedtime or not exchange(worker, LISTENING, ABSENT):
         mail = atomic_load(&mailboxes[worker][0])
         if mail != LISTENING and exchange(worker, mail, BUSY):
             (<Job><void *><intptr_t>mail).work(worker)
             atomic_store(&mailboxes[worker][0], LISTENING)
             atomic_fetch_add(&(<Job><void *><intptr_t>mail).posted, -1)
-            spins = 0
+            bedtime = spin_microseconds() + MICROSECONDS_BEFORE_SLEEP
 
 
 def forget_helpers():

@@ -9,6 +9,9 @@ from toys import random_policy
 import fastpg
 from fastpg.learning.gradients import parameter_units
 from fastpg.learning.losses import Loss
+from fastpg.learning.minibatches import Minibatches, train
+from fastpg.learning.regressor import Regressor
+from fastpg.policies.network import plain_layers
 
 RAW = {"normalize_observations": False, "normalize_rewards": False, "n_epochs": 1, "seed": 0}
 
@@ -107,6 +110,43 @@ def test_the_critics_shape_does_not_touch_the_actors_training(actor, critic):
         agent.learn(steps=1)
     assert agents[0].value_function.inner.layers.hidden == critic
     np.testing.assert_array_equal(*(agent.policy.params for agent in agents))
+
+
+@pytest.mark.parametrize("options", [{}, {"target_kl": 1e-4}], ids=["whole", "stopped early"])
+@pytest.mark.parametrize("env", ["Acrobot-v1", "Pendulum-v1"])
+def test_threads_share_a_minibatch_and_change_no_bit(threads, env, options):
+    results = []
+    for count in (1, 2, 7):
+        threads(count)
+        agent = fastpg.PPO(env, seed=0, n_steps=301, batch_size=1000, n_epochs=3, **options)
+        agent.learn(steps=4000)
+        results.append(np.append(agent.policy.params, agent.value_function.inner.params))
+    np.testing.assert_array_equal(results[0], results[1])
+    np.testing.assert_array_equal(results[0], results[2])
+
+
+def test_the_parts_of_a_minibatch_add_up_to_its_gradient():
+    rng = np.random.default_rng(0)
+    rows, targets = rng.normal(size=(3001, 5)).astype(np.float32), rng.normal(size=3001)
+
+    def gradient(chosen):
+        learner = Regressor(plain_layers(5, (70, 70), 1), seed=0)
+        lesson = learner.lesson(rows[chosen], targets[chosen], Minibatches(1, 4000))
+        train(lesson)
+        return lesson.trainee.parts, learner.adam.first * len(rows[chosen])
+
+    parts, whole = gradient(np.s_[:])
+    pieces = [gradient(np.s_[start : start + 100])[1] for start in range(0, 3001, 100)]
+    assert parts > 1
+    np.testing.assert_allclose(whole, np.sum(pieces, axis=0), atol=1e-3)
+
+
+def test_a_lesson_of_no_epochs_keeps_the_moments():
+    learner, rows = Regressor(plain_layers(2, (8,), 1), seed=0), np.ones((9, 2), np.float32)
+    train(learner.lesson(rows, np.ones(9), Minibatches(1)))
+    before = learner.adam.first
+    train(learner.lesson(rows, np.ones(9), Minibatches(0)))
+    np.testing.assert_array_equal(learner.adam.first, before)
 
 
 @pytest.mark.parametrize("env", ["Acrobot-v1", "Pendulum-v1"])

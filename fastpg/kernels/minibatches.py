@@ -182,7 +182,10 @@ def train(actor_slope: Formula, critic_slope: Formula) -> Callable[..., int]:
                         pull = critics_pull(load(work.outputs + at), target, trainee.loss_settings)
                         store(work.delta + at, pull)
             elif behavior is not None:
-                mean, scale = desk.standardizers[2 * minibatch], desk.standardizers[2 * minibatch + 1]
+                mean, scale = (
+                    desk.standardizers[2 * minibatch],
+                    desk.standardizers[2 * minibatch + 1],
+                )
                 for index in range(count):
                     targets[index] = (trainee.targets[picks[index]] - mean) * scale
                 masks, mask_size, actions = _pick_decisions(
@@ -205,7 +208,7 @@ def train(actor_slope: Formula, critic_slope: Formula) -> Callable[..., int]:
         while not cancelled(task):
             item = queue.next_item(desk.queue)
             epoch, place = item // per_epoch, item % per_epoch
-            if epoch >= trainee.epochs:
+            if epoch >= trainee.epochs and item:  # even with no epoch, the moments are taken over
                 break
             minibatch, stage = (place - 1) // per_minibatch, (place - 1) % per_minibatch
             index = 0 if place == 0 else stage if stage < parts else (stage - parts) % slices
@@ -225,14 +228,19 @@ def train(actor_slope: Formula, critic_slope: Formula) -> Callable[..., int]:
             queue.finish(desk.queue)
 
     def run(
-        task: Task, trainees: tuple[Trainee, ...], desks: tuple[Desk, ...], behavior: Behavior | None
+        task: Task,
+        trainees: tuple[Trainee, ...],
+        desks: tuple[Desk, ...],
+        behavior: Behavior | None,
     ) -> int:
         """Each task starts on another trainee, and then helps with the rest. An actor is first."""
         for turn in range(len(trainees)):
             number = (task.number + turn) % len(trainees)
             number = clip(number, 0, len(trainees) - 1)  # so that indexing cannot raise
             if queue.take_seat(desks[number].queue, desks[number].seats):
-                work_through(task, trainees[number], desks[number], behavior, _acts(behavior, number))
+                work_through(
+                    task, trainees[number], desks[number], behavior, _acts(behavior, number)
+                )
         return 0
 
     return run

@@ -34,7 +34,11 @@ def adam_step(
     scale: float,
 ) -> None:
     """Step these parameters in their units, for `scale` times the gradient, which is cleared."""
-    decay, first_weight, second_weight = moments.second_decay, moments.weights[0], moments.weights[1]
+    decay, first_weight, second_weight = (
+        moments.second_decay,
+        moments.weights[0],
+        moments.weights[1],
+    )
     for at in range(start, stop, LANES):
         inside = first_lanes(stop - at)
         unit = load(moments.units + at, inside)

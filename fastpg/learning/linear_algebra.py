@@ -1,5 +1,7 @@
 """Products on fastpg's own kernel, which starts no BLAS threads and always sums in one order."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastpg.compiler.cache import kernel
@@ -23,3 +25,11 @@ def solve_with_ridge(matrix: Array, vector: Array, ridge: Array | float) -> Arra
     system = matrix / np.outer(scale, scale) + ridge * np.eye(len(matrix))
     scale = scale.reshape(-1, *[1] * (vector.ndim - 1))
     return np.asarray(np.linalg.solve(system, vector / scale) / scale)
+
+
+def conjugate_gradients(times: Callable[[Array], Array], vector: Array, iterations: int) -> Array:
+    """Roughly solve `times(x) = vector`, for a positive definite matrix that is never formed."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    operator = LinearOperator((vector.size,) * 2, times, dtype=np.float64)
+    return np.asarray(cg(operator, vector, maxiter=iterations)[0])

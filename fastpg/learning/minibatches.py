@@ -123,7 +123,9 @@ def _desk(lesson: Lesson, seats: int, threads: int) -> Desk:
     gradients.fill(0)
     decision_size = 0
     if behavior := lesson.behavior:
-        decision_size = behavior.taken.mask_size + behavior.head.size * behavior.taken.actions.itemsize
+        decision_size = (
+            behavior.taken.mask_size + behavior.head.size * behavior.taken.actions.itemsize
+        )
     return Desk(
         queue=np.zeros(QUEUE_WORDS, np.int64),
         seats=seats,

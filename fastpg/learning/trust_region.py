@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpg.learning.gradients import weighted_scores
+from fastpg.learning.linear_algebra import conjugate_gradients
 from fastpg.learning.moves import move_policy, require_not_diverged
 from fastpg.policies.base import Policy
 from fastpg.records import Decisions
@@ -39,13 +40,13 @@ class Fisher(NamedTuple):
         self, gradient: Array, damping: float = 0.01, iterations: int = 10
     ) -> Array:
         """Solve (F + damping / units^2) x = gradient, by conjugate gradients."""
-        from scipy.sparse.linalg import LinearOperator, cg
 
         def damped(vector: Array) -> Array:
             return np.asarray(self.units * self.times(self.units * vector) + damping * vector)
 
-        operator = LinearOperator((gradient.size,) * 2, damped, dtype=np.float64)
-        return np.asarray(self.units * cg(operator, self.units * gradient, maxiter=iterations)[0])
+        return np.asarray(
+            self.units * conjugate_gradients(damped, self.units * gradient, iterations)
+        )
 
     def step_along(self, direction: Array, max_kl: float, damping: float = 0.0) -> Array:
         """The step in this direction that reaches the edge of the trust region.

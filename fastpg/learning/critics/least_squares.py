@@ -1,6 +1,6 @@
-"""Critics that are linear in fixed features, and are fitted in closed form."""
+"""Critics that are linear in fixed features, and are fitted by least squares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from fastpg.data.moments import RunningMoments
 from fastpg.data.observations import ObservationFormat
 from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.features import quadratic_features
-from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
+from fastpg.learning.linear_algebra import conjugate_gradients, cross_products, solve_with_ridge
 from fastpg.runtime.arrays import Array, ArrayLike, finite_array
 
 type Features = Callable[[Array], ArrayLike]
@@ -17,6 +17,10 @@ type Features = Callable[[Array], ArrayLike]
 # The weight that earlier batches keep. More gives a steadier fit, which lags behind the policy.
 _MEMORY = 0.5
 _RIDGE = 1e-5  # only enough to keep duplicate features solvable
+_MOST_SOLVED_EXACTLY = 256  # features; that takes memory for their square and time for their cube
+_ITERATIONS = 20
+_NUMBERS_AT_ONCE = 2**17
+_INERTIA = 0.3  # how firmly each of more features is held to its last weight, by its evidence
 _LONGEST_HORIZON = 1000  # if no episode has ended by then, time is taken not to matter
 _UNKNOWN, _NO_HORIZON = 0, -1
 
@@ -57,10 +61,12 @@ class LeastSquaresCritic(Critic):
 
     If every episode terminates after the same number of steps, its `horizon`, then a state's value
     depends on the time that is left. The quadratic features include time for as long as that holds.
+
+    With many features, `gram` is only the diagonal, and a fit costs a few passes over its batch.
     """
 
     saved = ("gram", "moments", "weights", "first_seen", "horizon")
-    keeps_shapes = True
+    keeps_shapes = False  # a run that was saved with a whole `gram` goes on with it
 
     def __init__(self, observations: ObservationFormat, features: Features | None) -> None:
         self._format, self._own_features = observations, features
@@ -68,32 +74,69 @@ class LeastSquaresCritic(Critic):
         example = np.full((1, observations.size), observations.low if observations.states else 0)
         example = observations.present(example.astype(np.float32), (1,))
         size = self._features(example, np.zeros(1)).shape[1]
-        self.gram: Array = np.zeros((size, size))
+        self.gram: Array = np.zeros((size, size) if size <= _MOST_SOLVED_EXACTLY else size)
         self.moments: Array = np.zeros(size)
         self.weights: Array = np.zeros(size)
 
     def predict(self, observations: Array, times: Array) -> Array:
-        features = self._features(observations, times)
-        return np.asarray(np.einsum("ij,j", features, self.weights[: features.shape[1]]))
+        values = np.empty(times.size)
+        for rows, features in self._in_pieces(observations, times):
+            np.einsum("ij,j", features, self.weights[: features.shape[1]], out=values[rows])
+        return values
 
     def fit(self, batch: Batch, targets: Array) -> None:
         if not self.first_seen.count:  # fixed from then on, so that batches share their features
             self.first_seen.add(batch.observations)
         self._watch_horizon(batch)
-        features = self._features(batch.observations, batch.times)
-        size = features.shape[1]
+        if self.gram.ndim == 1:
+            self._refine(self._features(batch.observations, batch.times), targets.ravel())
+        else:
+            self._solve(batch, targets.ravel())
+
+    def _solve(self, batch: Batch, targets: Array) -> None:
         gram, moments, weights = _MEMORY * self.gram, _MEMORY * self.moments, 0 * self.weights
-        gram[:size, :size] += cross_products(features, features)
-        moments[:size] += np.einsum("ij,i", features, targets.ravel())
+        for rows, features in self._in_pieces(batch.observations, batch.times):
+            size = features.shape[1]
+            gram[:size, :size] += cross_products(features, features)
+            moments[:size] += np.einsum("ij,i", features, targets[rows])
         # The features 1, t and t^2 absorb a shift in the rewards, so the ridge leaves them free.
         free = 3 if self._uses_time else 1
         ridge = np.where(np.arange(size) < free, 1e-12, _RIDGE)
         weights[:size] = solve_with_ridge(gram[:size, :size], moments[:size], ridge)
         self.gram, self.moments, self.weights = gram, moments, weights
 
+    def _refine(self, features: Array, targets: Array) -> None:
+        """Fit the errors that are left. Earlier batches count by holding the weights back."""
+        size = features.shape[1]
+        gram = _MEMORY * self.gram
+        gram[:size] += np.einsum("ij,ij->j", features, features)
+        scales = np.divide(1, np.sqrt(gram), out=np.zeros_like(gram), where=gram > 0)
+        # A weight that was fitted to a narrow range would be far too large for a wider one.
+        weights, units = self.weights * np.minimum(self.gram * scales**2, 1), scales[:size]
+        errors = targets - np.einsum("ij,j", features, weights[:size])
+        weights[0] += errors.mean()
+        errors -= errors.mean()
+
+        def correlations(values: Array) -> Array:
+            return np.asarray(units * cross_products(values[:, None], features)[0])
+
+        def curvature(change: Array) -> Array:
+            return correlations(np.einsum("ij,j", features, units * change)) + _INERTIA * change
+
+        weights[:size] += units * conjugate_gradients(curvature, correlations(errors), _ITERATIONS)
+        self.gram, self.weights = gram, weights
+
     @property
     def _uses_time(self) -> bool:
         return self.horizon != _NO_HORIZON and self._own_features is None
+
+    def _in_pieces(self, observations: Array, times: Array) -> Iterator[tuple[slice, Array]]:
+        """The features of a few rows at a time, so that they stay in the cache."""
+        states, times = observations.reshape(times.size, *self._format.shape), times.ravel()
+        count = max(_NUMBERS_AT_ONCE // len(self.weights), 1)
+        for start in range(0, len(states), count):
+            rows = slice(start, start + count)
+            yield rows, self._features(states[rows], times[rows])
 
     def _features(self, observations: Array, times: Array) -> Array:
         rows = observations.reshape(times.size, *self._format.shape)

@@ -11,11 +11,14 @@ import numpy as np
 from fastpg.data.batch import Batch
 from fastpg.data.moments import ROUNDING
 from fastpg.data.observations import ObservationFormat
+from fastpg.estimators.returns import discounted_returns
 from fastpg.learning.critics.features import state_terms
 from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
 from fastpg.runtime.arrays import Array
 
 _MOST_INDICATORS = 128  # discrete states with a value of their own; the solve is cubic in them
+_MOST_READINGS = 64  # of an observation, for the same reason
+_RELEVANCE_DISCOUNT = 0.95
 # The rest were tuned together on LQR-4 and CartPole.
 _RIDGE = 0.005  # higher is steadier on few episodes, but flattens the values
 _INSTRUMENTED = 0.6  # 1 is least-squares TD, which is unbiased; 0 is the steadier Bellman residual
@@ -46,11 +49,26 @@ def terms_of(batch: Batch, observations: ObservationFormat) -> StateTerms:
     )
     mean, spread = states.mean(axis=0), states.std(axis=0)
     varying = np.ptp(states, axis=0) > ROUNDING * np.abs(mean)
+    if varying.sum() > _MOST_READINGS:
+        varying[varying] = _most_telling(batch, (states - mean)[:, varying] / spread[varying])
     now, later = (
         state_terms(each[:, varying], mean[varying], spread[varying]) for each in (states, reached)
     )
     distance = np.square(now[:, : varying.sum()]).sum(axis=1) / max(varying.sum(), 1)
     return StateTerms(now, later, (_NEAR + distance) ** -_FALLOFF)
+
+
+def _most_telling(batch: Batch, standard: Array) -> Array:
+    """Which readings, by themselves or by their squares, go best with the returns that follow."""
+    ended = batch.terminated | batch.truncated
+    returns = discounted_returns(batch.rewards, gamma=_RELEVANCE_DISCOUNT, terminated=ended)
+    returns -= returns.mean()
+    shown = [
+        np.einsum("ij,i", terms, returns) ** 2 / np.maximum(terms.var(axis=0), ROUNDING)
+        for terms in (standard, np.square(standard))
+    ]
+    chosen = np.argsort(-np.add(*shown), kind="stable")[:_MOST_READINGS]
+    return np.isin(np.arange(standard.shape[1]), chosen)
 
 
 class TDErrors(NamedTuple):

@@ -1,0 +1,51 @@
+"""The least-squares critics, where observations are too wide for an exact solution."""
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+import fastpg
+from fastpg.learning.critics.temporal_difference import terms_of
+
+
+def wide_system(size):
+    """Only two of its readings cost anything."""
+    charged = np.diag(np.isin(np.arange(size), (7, size - 3))) * 1.0
+    return fastpg.make("LQR", A=0.8 * np.eye(size), B=np.eye(size, 2, -7), Q=charged)
+
+
+def test_a_wide_critic_learns_the_values():
+    agent = fastpg.AdvantagePG(
+        wide_system(100), seed=0, learning_rate=0, episodes_per_update=100, std=0.1
+    )
+    history = agent.learn(episodes=1000)
+    assert agent.value_function.inner.gram.ndim == 1
+    batch = fastpg.rollout(agent.env, agent.policy, episodes=200, seed=1)
+    returns = fastpg.discounted_returns(
+        batch.rewards, gamma=agent.gamma, terminated=batch.terminated | batch.truncated
+    )
+    errors = agent.state_values(batch.observations, times=batch.times) - returns
+    assert len(history) == 10
+    assert np.square(errors).mean() < 0.5 * returns.var()
+
+
+def test_what_a_wide_critic_keeps_is_in_proportion(tmp_path):
+    size, rng = 10_000, np.random.default_rng(0)
+    agent = fastpg.NaturalPG(fastpg.Spaces(Box(-9, 9, (size,)), Discrete(2)), seed=0)
+    for _ in range(10):
+        seen, actions = rng.normal(size=(20, size)), rng.integers(2, size=20)
+        agent.tell(seen, actions, rng.random(20), terminated=True)
+    agent.save(tmp_path / "agent")
+    assert (tmp_path / "agent").stat().st_size < 500 * size
+    np.testing.assert_array_equal(
+        fastpg.load(tmp_path / "agent", env=agent.env).state_values(seen), agent.state_values(seen)
+    )
+
+
+def test_temporal_differences_keep_the_readings_that_matter():
+    env = wide_system(250)
+    policy = fastpg.GaussianPolicy(env, std=0.1)
+    batch = fastpg.rollout(env, policy, episodes=100, seed=0)
+    terms = terms_of(batch, policy.observation_format).now
+    assert terms.shape[1] == 128
+    for reading in (7, 247):
+        assert np.corrcoef(batch.observations[:, reading], terms.T)[0, 1:].max() > 0.999
