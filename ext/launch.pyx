@@ -244,6 +244,20 @@ cdef class Kernel:
         cdef Arguments packed
         return self.prepare(&packed, arguments)
 
+    def bound(self, *arguments):
+        """Its address, a count and the words, for `call_bound`, which replaces the first of them.
+
+        The caller keeps the arrays alive.
+        """
+        cdef Arguments packed
+        cdef intptr_t address = self.prepare(&packed, BLANK_TASK + arguments)
+        cdef cnp.npy_intp size = 2 + packed.word_count
+        result = cnp.PyArray_EMPTY(1, &size, cnp.NPY_INT64, 0)
+        cdef int64_t *words = <int64_t *>cnp.PyArray_DATA(result)
+        words[0], words[1] = address, packed.word_count
+        memcpy(words + 2, packed.words, packed.word_count * sizeof(Word))
+        return result
+
     def __call__(self, int64_t tasks, int64_t threads, *arguments):
         """Run `kernel(task, *arguments)` for each task; return the bitwise OR of the results."""
         cdef Job job = Job.__new__(Job)

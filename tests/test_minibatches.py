@@ -131,22 +131,12 @@ def test_the_parts_of_a_minibatch_add_up_to_its_gradient():
 
     def gradient(chosen):
         learner = Regressor(plain_layers(5, (70, 70), 1), seed=0)
-        lesson = learner.lesson(rows[chosen], targets[chosen], Minibatches(1, 4000))
-        train(lesson)
-        return lesson.trainee.parts, learner.adam.first * len(rows[chosen])
+        train(learner.lesson(rows[chosen], targets[chosen], Minibatches(1, 4000)))
+        return learner.adam.first * len(rows[chosen])
 
-    parts, whole = gradient(np.s_[:])
-    pieces = [gradient(np.s_[start : start + 100])[1] for start in range(0, 3001, 100)]
-    assert parts > 1
+    whole = gradient(np.s_[:])
+    pieces = [gradient(np.s_[start : start + 100]) for start in range(0, 3001, 100)]
     np.testing.assert_allclose(whole, np.sum(pieces, axis=0), atol=1e-3)
-
-
-def test_a_lesson_of_no_epochs_keeps_the_moments():
-    learner, rows = Regressor(plain_layers(2, (8,), 1), seed=0), np.ones((9, 2), np.float32)
-    train(learner.lesson(rows, np.ones(9), Minibatches(1)))
-    before = learner.adam.first
-    train(learner.lesson(rows, np.ones(9), Minibatches(0)))
-    np.testing.assert_array_equal(learner.adam.first, before)
 
 
 @pytest.mark.parametrize("env", ["Acrobot-v1", "Pendulum-v1"])

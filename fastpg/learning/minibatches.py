@@ -12,12 +12,13 @@ from fastpg.learning.moves import require_not_diverged
 from fastpg.learning.optimizers import Adam
 from fastpg.policies.base import Policy
 from fastpg.policies.network import Layers
-from fastpg.records import BLOCK, QUEUE_WORDS, Behavior, Decisions, Desk, Trainee
-from fastpg.runtime._arrays import aligned_empty
+from fastpg.records import BLOCK, QUEUE_WORDS, Behavior, Decisions, Desk, Examples, Portion, Trainee
+from fastpg.runtime._arrays import address_of, aligned_empty
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.threads import threads_for
 
-_FLOAT32 = np.dtype(np.float32)
+_FLOAT32, _LANES = np.dtype(np.float32), 16
+_ANY_PORTION = Portion(np.zeros(0, np.int64), 0, 0.0, 0.0, np.zeros(0, _FLOAT32), np.zeros(0))
 _FORWARD_PASSES_PER_STEP = 3  # a backward pass costs about two forward ones
 # Each part of a minibatch costs a pass over the parameters, so parts are small only while few.
 _SMALLEST_PART, _USUAL_PART, _FEW_PARTS, _MOST_PARTS = 128, 512, 4, 32
@@ -57,8 +58,6 @@ def make_trainee(
     """The trained parameters will be in `.model.params`; the standard ones given stay as is."""
     trained = aligned_empty(params.shape, _FLOAT32)
     trained[:] = params
-    rows = min(minibatches.batch_size, len(observations))
-    parts = min(rows // _SMALLEST_PART, max(rows // _USUAL_PART, _FEW_PARTS), _MOST_PARTS) or 1
     return Trainee(
         model=model.record(trained, differentiable=True),
         size=params.size,
@@ -72,8 +71,6 @@ def make_trainee(
         max_norm=float(minibatches.max_grad_norm),
         key=key,
         moments=adam.moments(units),
-        parts=parts,
-        slices=min(parts, math.ceil(params.size / _SMALLEST_SLICE)),
     )
 
 
@@ -96,45 +93,57 @@ def make_behavior(
 
 
 def train(*lessons: Lesson) -> None:
-    """Run lessons side by side. Only the first may be an actor's; the others share one loss."""
-    first, last = lessons[0], lessons[-1]
-    trainees = tuple([lesson.trainee for lesson in lessons])
+    """Run lessons side by side."""
     seconds = sum([t.epochs * t.rows * model.sample_seconds for t, _, model, _ in lessons])
-    seats = [_threads_kept_busy(lesson) for lesson in lessons]
-    threads = min(threads_for(_FORWARD_PASSES_PER_STEP * seconds), sum(seats))
-    desks = tuple([_desk(*each, threads) for each in zip(lessons, seats, strict=True)])
-    run = kernel("minibatches.train", first.loss.slope, last.loss.slope)
-    run(threads, threads, trainees, desks, first.behavior)
+    cuts = [_cuts(lesson) for lesson in lessons]
+    wanted = sum([seats for _, _, seats in cuts])
+    threads = min(threads_for(_FORWARD_PASSES_PER_STEP * seconds), wanted)
+    held = [_bound(lesson, *cut, threads) for lesson, cut in zip(lessons, cuts, strict=True)]
+    trainings = np.array([address_of(training) for training, _ in held])
+    kernel("minibatches.train_all")(threads, threads, trainings, len(lessons))
     for lesson in lessons:
         if lesson.behavior is None:
             require_not_diverged(lesson.trainee.model.params, "critic")
 
 
-def _threads_kept_busy(lesson: Lesson) -> int:
-    trainee = lesson.trainee
-    minibatch = min(trainee.batch_size, trainee.rows) * lesson.model.sample_seconds
-    worthwhile = int(_FORWARD_PASSES_PER_STEP * minibatch / _SECONDS_PER_HAND_OVER)
-    return min(trainee.parts, worthwhile) or 1
+def _cuts(lesson: Lesson) -> tuple[int, int, int]:
+    """A `Desk`'s parts, slices and seats. The first two decide the bits, so only sizes do them."""
+    rows = min(lesson.trainee.batch_size, lesson.trainee.rows)
+    parts = min(rows // _SMALLEST_PART, max(rows // _USUAL_PART, _FEW_PARTS), _MOST_PARTS) or 1
+    seconds = _FORWARD_PASSES_PER_STEP * rows * lesson.model.sample_seconds
+    seats = min(parts, int(seconds / _SECONDS_PER_HAND_OVER)) or 1
+    return parts, min(parts, math.ceil(lesson.trainee.size / _SMALLEST_SLICE)), seats
 
 
-def _desk(lesson: Lesson, seats: int, threads: int) -> Desk:
-    trainee = lesson.trainee
-    gradients = aligned_empty((trainee.parts, -(-trainee.size // 16) * 16), _FLOAT32)
+def _bound(
+    lesson: Lesson, parts: int, slices: int, seats: int, threads: int
+) -> tuple[Array, tuple[object, ...]]:
+    """The lesson's training as a bound kernel, and the memory that must outlive it."""
+    trainee, loss, model, behavior = lesson
+    picked = np.empty((threads * BLOCK, model.inputs), np.float32)
+    data = trainee.observations, trainee.targets, trainee.rows, trainee.loss_settings
+    arguments: tuple[object, ...] = trainee.model, Examples(*data, model.scratch(threads), picked)
+    if behavior:
+        _, masks, mask_size, actions = behavior.taken
+        masks = np.empty((len(picked), mask_size), masks.dtype)
+        actions = np.empty((len(picked), behavior.head.size), actions.dtype)
+        arguments += behavior, Decisions(picked, masks, mask_size, actions)
+    name = "losses.actors_gradient" if behavior else "losses.critics_gradient"
+    add_gradient = kernel(name, loss.slope).bound(_ANY_PORTION, *arguments)
+    gradients = aligned_empty((parts, _LANES * math.ceil(trainee.size / _LANES)), _FLOAT32)
     gradients.fill(0)
-    decision_size = 0
-    if behavior := lesson.behavior:
-        decision_size = (
-            behavior.taken.mask_size + behavior.head.size * behavior.taken.actions.itemsize
-        )
-    return Desk(
-        queue=np.zeros(QUEUE_WORDS, np.int64),
+    desk = Desk(
+        add_gradient=address_of(add_gradient),
+        standardizes=behavior is not None,
+        kl_limit=float(behavior.kl_limit) if behavior else math.inf,
+        parts=parts,
+        slices=slices,
         seats=seats,
-        scratch=lesson.model.scratch(threads),
-        picked_observations=np.empty((threads, BLOCK, lesson.model.inputs), np.float32),
-        picked_decisions=np.empty((threads, BLOCK, decision_size), np.uint8),
+        queue=np.zeros(QUEUE_WORDS, np.int64),
         order=np.empty(trainee.rows, np.int64),
         standardizers=np.empty((trainee.rows // trainee.batch_size + 1, 2)),
         gradients=gradients,
-        divergences=np.empty(trainee.parts),
-        squares=np.empty(trainee.slices),
+        divergences=np.empty(parts),
+        squares=np.empty(slices),
     )
+    return kernel("minibatches.train").bound(trainee, desk), (arguments, add_gradient, desk)

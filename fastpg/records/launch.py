@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 # A contiguous array of any dtype. The kernel receives a `Pointer` to its data.
 type Buffer = NDArray[Any]
 
+MOST_WORDS = 320  # in a kernel's arguments; ext/launch.pyx has the same
 DOUBLE_LANES = 8  # float64 numbers in the widest register
 
 

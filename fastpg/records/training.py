@@ -42,23 +42,45 @@ class Trainee(NamedTuple):
     max_norm: float
     key: int  # seeds the shuffling
     moments: Moments
-    parts: int  # of each minibatch's rows, each with a gradient of its own
-    slices: int  # of the parameters, which are summed and stepped apart
 
 
 class Desk(NamedTuple):
-    """The memory in which threads work on one trainee."""
+    """How threads share the work on one trainee, and the memory in which they do it."""
 
-    queue: Buffer
+    add_gradient: int  # the address of a bound kernel that takes a `Portion`
+    standardizes: bool  # the targets, within each minibatch
+    kl_limit: float
+    parts: int  # of each minibatch's rows, each with a gradient of its own
+    slices: int  # of the parameters, which are summed and stepped apart
     seats: int  # how many threads it can keep busy
-    scratch: Scratch
-    picked_observations: Buffer  # a block for each thread
-    picked_decisions: Buffer  # for an actor, each thread's masks and then its actions, as bytes
+    queue: Buffer
     order: Buffer  # of the rows in this epoch
-    standardizers: Buffer  # for each minibatch, its advantages' mean and one over their s.d.
+    standardizers: Buffer  # for each minibatch, its targets' mean and one over their s.d.
     gradients: Buffer  # for each part, padded to whole vectors; the first receives their sum
     divergences: Buffer  # for each part
     squares: Buffer  # of the gradient, for each slice
+
+
+class Portion(NamedTuple):
+    """Some rows of a minibatch, and where to add their gradient and their KL estimates."""
+
+    rows: Buffer
+    size: int
+    mean: float
+    scale: float
+    gradient: Buffer
+    divergence: Buffer
+
+
+class Examples(NamedTuple):
+    """What a loss needs of a `Trainee`, and working memory for each thread."""
+
+    observations: Buffer
+    targets: Buffer
+    rows: int
+    loss_settings: Buffer
+    scratch: Scratch
+    picked: Buffer  # observations
 
 
 class Behavior(NamedTuple):

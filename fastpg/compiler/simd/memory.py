@@ -25,8 +25,9 @@ from fastpg.compiler.simd.values import (
     call_named,
     coerce,
     emit,
+    pointer_at,
 )
-from fastpg.records import Task
+from fastpg.records import MOST_WORDS, Task
 
 CACHE_LINE = 64
 
@@ -103,15 +104,27 @@ def replace_shared(counter: Pointer[int], expected: int, new: int) -> bool:
 @inline
 def call_with_struct(function: int, fields: tuple[object, ...]) -> int:
     """Call `int64_t function(struct *)`, where the struct holds `fields` as 64-bit words."""
+    return _call(function, address_of(_as_words(_flattened(fields), room=0)))
+
+
+@inline
+def call_bound(bound: int, fields: tuple[object, ...]) -> int:
+    """Call what `Kernel.bound` gave, by that array's address, with these first arguments."""
     leaves = _flattened(fields)
-    words = stack_array(len(leaves), INT64)
+    words, given = _as_words(leaves, room=MOST_WORDS), pointer_at(bound, INT64)
+    copy(words + len(leaves), given + (2 + len(leaves)), given[1] - len(leaves))
+    return _call(given[0], address_of(words))
+
+
+def _as_words(leaves: list[Address | Operand], room: int) -> Address:
+    words = stack_array(max(len(leaves), room), INT64)
     for index, field in enumerate(leaves):
         if isinstance(field, Address):
             field = address_of(field)
         elif isinstance(field, Value) and field.is_real:
             field = field.to(FLOAT64).reinterpreted(INT64)
         words[index] = field
-    return _call(function, address_of(words))
+    return words
 
 
 @inline

@@ -190,8 +190,8 @@ class _Course(NamedTuple):
     is_needed: bool = True
 
     def lessons(self, rows: Array, minibatches: Minibatches) -> Iterator[Lesson]:
-        if not self.is_needed:  # an empty lesson, since each number of them is a kernel to compile
-            minibatches = minibatches._replace(epochs=0)
+        if not self.is_needed:
+            return
         white, targets = self.ensemble.whitening(self.inputs[rows]), self.targets[rows]
         for number, member in enumerate(self.ensemble.members):
             allowed = np.s_[:] if self.held_out_by is None else self.held_out_by[rows] != number
