@@ -14,24 +14,17 @@ from processes import python
 import fastpg
 
 STEPS_PER_ENV, EPOCHS, MINIBATCHES, RATE = 128, 4, 4, 1e-3
+TARGETS = {(64, 4): 3.5, (64, 64): 5, (256, 4): 2, (256, 64): 2}
 
 
-@pytest.mark.parametrize("num_envs", [4, 64])
-@pytest.mark.parametrize("width", [64, 16, 256])
-def test_ppo(race, report, width, num_envs):
-    batch = num_envs * STEPS_PER_ENV
-    steps = batch * (100 if num_envs == 4 else 24)
+def our_agent(env, *, seed, width=64, num_envs=4):
+    sizes = {"n_steps": STEPS_PER_ENV, "batch_size": num_envs * STEPS_PER_ENV // MINIBATCHES}
+    settings = {"gamma": 0.99, "n_epochs": EPOCHS, "learning_rate": RATE}
+    return fastpg.PPO(env, hidden=(width, width), num_envs=num_envs, seed=seed, **sizes, **settings)
 
-    def ours():
-        policy = fastpg.CategoricalPolicy("CartPole-v1", hidden=(width, width), seed=0)
-        sizes = {"num_envs": num_envs, "n_steps": STEPS_PER_ENV, "batch_size": batch // MINIBATCHES}
-        agent = fastpg.PPO(
-            "CartPole-v1", policy, seed=0, gamma=0.99, n_epochs=EPOCHS, learning_rate=RATE, **sizes
-        )
-        agent.learn(steps=steps)
-        return agent
 
-    peer = rejax.PPO.create(
+def their_agent(steps, width=64, num_envs=4):
+    return rejax.PPO.create(
         env="CartPole-v1",
         total_timesteps=steps,
         eval_freq=steps,
@@ -45,19 +38,50 @@ def test_ppo(race, report, width, num_envs):
         ent_coef=0.0,
         agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (width, width)},
     )
+
+
+@pytest.mark.parametrize("num_envs", [4, 64])
+@pytest.mark.parametrize("width", [64, 16, 256])
+def test_ppo(race, report, width, num_envs):
+    steps = num_envs * STEPS_PER_ENV * (100 if num_envs == 4 else 24)
+
+    def ours():
+        agent = our_agent("CartPole-v1", seed=0, width=width, num_envs=num_envs)
+        agent.learn(steps=steps)
+        return agent
+
+    peer = their_agent(steps, width, num_envs)
     train, key = jax.jit(peer.replace(eval_callback=lambda *_: ()).train), jax.random.key(0)
     their_return = float(peer.eval_callback(peer, train(key)[0], key)[1].mean())
     our_return = ours().evaluate(seed=0).mean()
     assert min(our_return, their_return) > 100  # a random policy earns 22
 
     peers = {"rejax": lambda: jax.block_until_ready(train(key))}
-    seconds = race(
-        ours, peers, target=3 if width == 64 else None, steps=steps, rounds=9 if width == 64 else 3
-    )
+    target, rounds = TARGETS.get((width, num_envs)), 9 if width == 64 else 3
+    seconds = race(ours, peers, target=target, steps=steps, rounds=rounds)
     weights = 2 * (4 + width) * width + 3 * width
     flops = steps * 2 * weights * (1 + 3 * EPOCHS) / seconds["fastpg"]
     share = flops / (peak_flops() * fastpg.get_num_threads())
     report(f"returns {our_return:.0f} and {their_return:.0f}; {share:.0%} of the arithmetic limit")
+
+
+def test_32_seeds(race):
+    steps, keys = 51_200, jax.random.split(jax.random.key(0), 32)
+    train = jax.jit(jax.vmap(their_agent(steps).replace(eval_callback=lambda *_: ()).train))
+
+    def ours(workers=2):
+        budget = {"seeds": 32, "steps": steps, "eval_episodes": 1}
+        return fastpg.compare("CartPole-v1", our_agent, workers=workers, **budget)
+
+    peers = {"rejax under vmap": lambda: jax.block_until_ready(train(keys))}
+    race(
+        ours,
+        peers,
+        target=4,
+        steps=32 * steps,
+        rounds=3,
+        references={"threads": lambda: ours(None)},
+    )
 
 
 def test_a_loss_of_your_own(race):
@@ -71,16 +95,10 @@ def test_a_loss_of_your_own(race):
     assert seconds["the clip"] / seconds["fastpg"] >= 0.8
 
 
-# Each trains in rounds of 8,192 steps until 20 greedy episodes average 475.
+# Ours is the command, with its 200,000 steps. The others stop at the first round of 8,192 steps
+# after which 20 greedy episodes average 475.
 SOLVERS = {
-    "fastpg": """
-        import fastpg
-        agent = fastpg.PPO("CartPole-v1", seed=0, num_envs=4, n_steps=128, batch_size=128,
-                           n_epochs=4)
-        while agent.learn(steps=8192):
-            if agent.evaluate(episodes=20, seed=0, deterministic=True).mean() >= 475:
-                break
-    """,
+    "fastpg": "import fastpg.cli; fastpg.cli.main('train CartPole-v1 --seed 0'.split())",
     "rejax": """
         import jax, rejax
         from rejax.evaluate import evaluate
@@ -118,7 +136,8 @@ SOLVERS = {
 @pytest.mark.parametrize("cache", ["warm", "empty"])
 def test_process_start_to_solved(race, tmp_path, cache):
     def ours():
-        python(SOLVERS["fastpg"], NUMBA_CACHE_DIR=tmp_path / str(cache == "warm" or time.time()))
+        folder = tmp_path / str(cache == "warm" or time.time())
+        assert "return    500" in python(SOLVERS["fastpg"], NUMBA_CACHE_DIR=folder)
 
     persistent = {
         "JAX_COMPILATION_CACHE_DIR": tmp_path,

@@ -1,5 +1,6 @@
 """Work spread over processes, and memory over a long run."""
 
+import functools
 import time
 
 import distributed
@@ -11,7 +12,8 @@ from processes import python
 import fastpg
 
 
-def test_two_dask_workers(race):
+@pytest.mark.parametrize("budget", [{"episodes": 10}, {"steps": 256}], ids=str)
+def test_two_dask_workers(race, budget):
     def costly(reward):
         done = time.perf_counter() + 1e-3
         while time.perf_counter() < done:
@@ -28,11 +30,12 @@ def test_two_dask_workers(race):
         distributed.LocalCluster(n_workers=2, **local) as cluster,
         distributed.Client(cluster) as client,
     ):
-        ours, alone = (
-            lambda executor=executor: fastpg.rollout(
-                create, policy, episodes=10, seed=0, executor=executor
-            )
+        shared, alone = (
+            fastpg.Collector(create, num_envs=8, seed=0, executor=executor)
             for executor in (client.get_executor(pure=False), None)
+        )
+        ours, alone = (
+            functools.partial(each.collect, policy, **budget) for each in (shared, alone)
         )
         np.testing.assert_array_equal(ours().rewards, alone().rewards)
         race(ours, {"one process": alone}, target=1.7, rounds=3)
