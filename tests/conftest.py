@@ -16,7 +16,7 @@ def pytest_addoption(parser):
 
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if session.config.getoption("no_skips") and reporter.stats.get("skipped"):
+    if reporter and session.config.getoption("no_skips") and reporter.stats.get("skipped"):
         reporter.write_line("\nfailing because tests were skipped")
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

@@ -34,7 +34,7 @@ class PPO(DeepActorCritic, name="ppo"):
     """Proximal policy optimisation (Schulman et al., 2017).
 
     Options mean what they do in Stable-Baselines3, except that the actor and the critic are trained
-    apart, on a core each. See `Agent` for the methods.
+    apart. See `Agent` for the methods.
 
     A subclass may replace `loss(log_ratio, advantage, ...)`, a NumPy function of one sample. Its
     further arguments are filled from the agent's attributes of the same names.

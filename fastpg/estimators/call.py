@@ -22,7 +22,7 @@ from fastpg.records.estimators import (
     Setting,
 )
 from fastpg.runtime._series import Shortcut
-from fastpg.runtime.arrays import Array, as_array, as_writable, like
+from fastpg.runtime.arrays import Array, as_any_array, as_array, as_writable, is_instance, like
 from fastpg.runtime.memory import allocate
 
 
@@ -56,12 +56,23 @@ def quick[**Parameters, Result](
     function: Callable[Parameters, Result],
 ) -> Callable[Parameters, Result]:
     """Skips an estimator's Python where the call is one sweep on one thread, with no conversion."""
-    run = _shortcut(ESTIMATORS[function.__name__]).run
+    row = ESTIMATORS[function.__name__]
+    run = _shortcut(row).run
 
     @functools.wraps(function)
-    def call(*arrays: Parameters.args, **keywords: Parameters.kwargs) -> Result:
-        result: Result | None = run(arrays, keywords)
-        return function(*arrays, **keywords) if result is None else result
+    def call(*arrays: Any, **keywords: Any) -> Any:
+        if (result := run(arrays, keywords)) is not None:
+            return result
+        if not arrays or "out" in keywords or not is_instance(arrays[0], "torch", "Tensor"):
+            return function(*arrays, **keywords)
+        tensor = type(arrays[0])
+        result = call(
+            *[as_any_array("", each) if isinstance(each, tensor) else each for each in arrays],
+            **{k: as_any_array(k, v) if isinstance(v, tensor) else v for k, v in keywords.items()},
+        )
+        if row.record:
+            return row.record._make([like(arrays[0], each) for each in result])
+        return like(arrays[0], result)
 
     return call
 

@@ -63,7 +63,7 @@ class MinibatchActor(Stateful):
         """Move the policy, stopping early if a minibatch's KL estimate passes `kl_limit`.
 
         With a `kl_aim`, the rate is lowered as far as it takes to keep updates near that.
-        A critic's lesson runs `beside` it on another core.
+        A critic's lesson runs `beside` it.
         """
         policy, taken = self._policy, self._policy.decisions_in(batch)
         rate = min(minibatches.learning_rate, self.safe_rate if kl_aim else math.inf)
