@@ -1,4 +1,4 @@
-"""Work spread over processes, and memory over a long run."""
+"""Work spread over processes, and how costs grow with a run, an observation or an episode."""
 
 import functools
 import time
@@ -10,6 +10,7 @@ import pytest
 from processes import python
 
 import fastpg
+from fastpg.algorithms.catalog import ALGORITHMS
 
 
 @pytest.mark.parametrize("budget", [{"episodes": 10}, {"steps": 256}], ids=str)
@@ -56,3 +57,25 @@ def test_memory_over_1e8_steps(report, agent):
             print(psutil.Process().memory_info().rss // 10**6)
     """).split()
     report("{} MB resident after 1e6 steps, {} after 1e7, {} after 1e8".format(*sizes))
+
+
+@pytest.mark.parametrize("name", ["baseline", "advantage", "natural", "importance-sampling"])
+def test_ten_times_the_size(report, name):
+    """The growth in time from 1,000 readings to 10,000, and from 10^5 steps to 10^6."""
+    rng = np.random.default_rng(0)
+
+    def seconds(readings, steps, episodes):
+        spaces = fastpg.Spaces(
+            gymnasium.spaces.Box(-9, 9, (readings,)), gymnasium.spaces.Discrete(2)
+        )
+        options = {} if name == "importance-sampling" else {"episodes_per_update": episodes}
+        agent, size = ALGORITHMS[name](spaces, seed=0, **options), (episodes, steps)
+        told = rng.normal(size=(*size, readings)), rng.integers(2, size=size), rng.random(size)
+        began = time.perf_counter()
+        for episode in zip(*told, strict=True):
+            agent.tell(*episode, terminated=True)
+        return time.perf_counter() - began
+
+    for sizes in ([(1000, 20, 10), (10_000, 20, 10)], [(4, 10**5, 2), (4, 10**6, 2)]):
+        small, large = (min(seconds(*size) for _ in range(3)) for size in sizes)
+        report(f"{large / small:.1f} times, to {large:.3g} s at {sizes[1]}")

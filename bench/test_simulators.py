@@ -1,14 +1,17 @@
 """Own simulators against the built-in, and PPO on Python ones against Stable-Baselines3."""
 
+import functools
 import math
 import subprocess
 import time
+import timeit
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
+from processes import python
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
@@ -126,3 +129,26 @@ def test_mujoco(report):
         history = agent.learn(steps=steps)
         score = agent.evaluate(episodes=10, seed=0, deterministic=True).mean()
         report(f"{env_id}: {score:.0f} after {steps:,} steps and {history.time[-1]:.0f} s")
+
+
+def test_a_second_process(report, tmp_path):
+    """From the start of a process to its first update, on a simulator that uses linear algebra."""
+    code = """
+        import numpy as np, fastpg
+        from gymnasium.spaces import Box
+
+        def reset(state, params, rng):
+            for index in range(3):
+                state[index] = rng.normal()
+
+        def step(state, action, params, rng):
+            inertia = np.diag(params)
+            state += 0.05 * np.linalg.solve(inertia, action - np.cross(state, inertia @ state))
+            return -np.linalg.norm(state), False
+
+        spaces = {"observation_space": Box(-99, 99, (3,)), "action_space": Box(-1, 1, (3,))}
+        env = fastpg.NumbaEnv(reset, step, params=[1, 2, 3], max_steps=100, **spaces)
+        fastpg.PPO(env, seed=0).learn(steps=1)
+    """
+    run = functools.partial(python, code, NUMBA_CACHE_DIR=tmp_path)
+    report("{:.1f} s, and then {:.2f} s (target 2)".format(*timeit.repeat(run, number=1, repeat=2)))

@@ -6,6 +6,7 @@ once the imports are done, and stops while the policy is evaluated.
 
 import statistics
 import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -61,22 +62,43 @@ def greedy_return(act, episodes=5):
     return total / episodes
 
 
-def cost(library, seed):
-    """CPU seconds and steps. A run that never gets there is let off at `MOST_STEPS`."""
+def curve(library, seed):
+    """CPU seconds, steps and the return after each round. A run is let off at `MOST_STEPS`."""
     start, began = library(), time.process_time()
     learn, act = start(seed)
-    seconds, steps = time.process_time() - began, 0
-    while steps < MOST_STEPS and (not steps or greedy_return(act) < GOAL):
+    seconds, points = time.process_time() - began, []
+    for steps in range(ROUND, MOST_STEPS + ROUND, ROUND):
         began = time.process_time()
         learn()
-        seconds, steps = seconds + time.process_time() - began, steps + ROUND
-    return seconds, steps
+        seconds += time.process_time() - began
+        points.append((seconds, steps, greedy_return(act)))
+        if points[-1][2] >= GOAL:
+            break
+    return np.array(points)
+
+
+def draw(names, curves):
+    """The README's plot."""
+    from matplotlib.figure import Figure
+
+    figure = Figure((7, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for index, points in enumerate(curves):
+        label = names[index] if index < len(names) else None
+        axes.plot(points[:, 0], points[:, 2], f"C{index % len(names)}", label=label)
+    axes.axhline(GOAL, color="grey", linestyle=":")
+    axes.set(
+        title=f"PPO on {TASK}, with no option set", xlabel="CPU seconds", ylabel="greedy return"
+    )
+    axes.legend(loc="lower right")
+    figure.savefig(Path(__file__).parents[1] / "docs" / "hopper.png", dpi=110)
 
 
 def test_cpu_time_to_a_hopping_hopper(report):
     libraries = {"fastpg": fastpg_ppo, "Stable-Baselines3": sb3_ppo, "sbx": sbx_ppo}
-    jobs = [(library, seed) for seed in SEEDS for library in libraries.values()]
-    costs = np.reshape(side_by_side(cost, jobs), (len(SEEDS), len(libraries), 2)).T
+    curves = side_by_side(curve, [(each, seed) for seed in SEEDS for each in libraries.values()])
+    draw(list(libraries), curves)
+    costs = np.reshape([points[-1, :2] for points in curves], (len(SEEDS), len(libraries), 2)).T
     for name, seconds, steps in zip(libraries, *costs, strict=True):
         report(f"{name}: {seconds.round()} s, {steps.astype(int)} steps")
     ours, *theirs = map(statistics.median, costs[0])

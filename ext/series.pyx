@@ -154,6 +154,8 @@ cdef class Shortcut:
             field, value = &self.fields[index], values[index]
             if type(value) is int and -2**53 < value < 2**53:
                 value = float(value)
+            elif field.is_per_sequence and cnp.PyArray_CheckExact(value) and not value.ndim:
+                value = value.item()  # as Python takes it, and so as the kernel will
             forms[index] = form = describe(value, &given[index])
             if not field.forms >> form & 1:
                 return None

@@ -94,6 +94,14 @@ def test_threads_share_one_sequence_and_change_no_bit(threads, gamma):
         fastpg.discounted_returns(rewards, gamma=gamma, terminated=terminated)
 
 
+@pytest.mark.parametrize("steps", [3, 9000])
+def test_a_last_value_with_no_axes(steps):
+    for shape, last_value in [((steps,), np.array(5.0)), ((steps, 1), np.array([5.0]))] * 2:
+        assert (
+            fastpg.discounted_returns(np.zeros(shape), gamma=1, last_value=last_value) == 5
+        ).all()
+
+
 def test_a_repeated_call_is_still_checked():
     x = np.ones(3)
     for _ in range(2):

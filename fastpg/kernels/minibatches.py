@@ -44,7 +44,7 @@ def train(task: Task, trainee: Trainee, desk: Desk) -> int:
     while not cancelled(task):
         item = queue.next_item(desk.queue)
         epoch, place = item // per_epoch, item % per_epoch
-        if epoch >= trainee.epochs:
+        if epoch >= trainee.epochs or item >= queue.DROPPED:
             break
         minibatch, stage = (place - 1) // per_minibatch, (place - 1) % per_minibatch
         index = 0 if place == 0 else stage if stage < parts else (stage - parts) % slices

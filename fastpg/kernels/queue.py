@@ -9,6 +9,7 @@ from fastpg.compiler.simd.memory import fetch_add, read_shared, replace_shared
 from fastpg.compiler.simd.values import Pointer
 from fastpg.records import QUEUE_WORDS
 
+DROPPED = 2**48  # the next item is beyond this once the rest are dropped
 _FINISHED, _SEATED = QUEUE_WORDS // 2, QUEUE_WORDS - 1  # cache lines away from the first counter
 
 
@@ -41,4 +42,4 @@ def finish(queue: Pointer[int]) -> None:
 
 @inline
 def drop_the_rest(queue: Pointer[int]) -> None:
-    fetch_add(queue, 2**56)
+    fetch_add(queue, DROPPED)

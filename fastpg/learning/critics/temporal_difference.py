@@ -13,7 +13,7 @@ from fastpg.data.moments import ROUNDING
 from fastpg.data.observations import ObservationFormat
 from fastpg.estimators.returns import discounted_returns
 from fastpg.learning.critics.features import state_terms
-from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
+from fastpg.learning.linear_algebra import cross_products, solve_with_ridge, spectral_radius
 from fastpg.runtime.arrays import Array
 
 _MOST_INDICATORS = 128  # discrete states with a value of their own; the solve is cubic in them
@@ -128,5 +128,5 @@ def _stable_discount(terms: StateTerms, going: Array, weights: Array, gamma: flo
     motion = solve_with_ridge(
         cross_products(weighted, now), cross_products(weighted, going * reached), 1e-3
     )
-    growth = float(np.abs(np.linalg.eigvals(motion)).max()) if np.isfinite(motion).all() else 1.0
+    growth = spectral_radius(motion) if np.isfinite(motion).all() else 1.0
     return gamma / growth**2 if gamma * growth > 1 else gamma

@@ -1,12 +1,11 @@
 """Choosing the next trial, and the parameters that the trials so far vouch for."""
 
-import functools
-import threading
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from fastpg.learning.linear_algebra import on_one_thread
 from fastpg.learning.tuning.coordinates import Coordinates, is_start
 from fastpg.learning.tuning.region import Region
 from fastpg.runtime.arrays import Array
@@ -48,30 +47,6 @@ class Outcome(NamedTuple):
     conditions: Array  # empty if they are unknown
 
 
-_LIMITING = threading.RLock()  # the limit is the whole process's, so threads take turns with it
-
-
-@functools.cache
-def _libraries() -> Any:
-    import scipy.linalg  # noqa: F401
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-def _on_one_thread[**Arguments, Result](
-    method: Callable[Arguments, Result],
-) -> Callable[Arguments, Result]:
-    """BLAS threads would only slow matrices this small, and change their bits."""
-
-    @functools.wraps(method)
-    def limited(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        with _LIMITING, _libraries().limit(limits=1, user_api="blas"):
-            return method(*arguments, **keywords)
-
-    return limited
-
-
 class ParameterSearch(Stateful):
     """A `Region` draws candidates for the next trial, and a `Judge` picks among them.
 
@@ -108,7 +83,7 @@ class ParameterSearch(Stateful):
         """The parameters that seem best, whether or not the evidence is enough."""
         return self._coordinates.params_at(self.region.centre)
 
-    @_on_one_thread
+    @on_one_thread
     def propose(self, pending: Sequence[Array] = ()) -> Array:
         """Parameters to try, while those that are `pending` have yet to report."""
         self.asked += 1
@@ -124,7 +99,7 @@ class ParameterSearch(Stateful):
         dangers = np.maximum(risks - over_start - _SLACK, 0)
         return coordinates.params_at(candidates[np.argmax(gains + _OPTIMISM * doubts - dangers)])
 
-    @_on_one_thread
+    @on_one_thread
     def learn(self, outcomes: Sequence[Outcome]) -> None:
         """Refit the critic, and move and resize the region. Call `choose` next."""
         for outcome in outcomes:
@@ -151,7 +126,7 @@ class ParameterSearch(Stateful):
             harms = judge.harms(self.returns, self.judged, region.centre)
             region.resize(region.log_weights(points)[drawn], harms[drawn], latest)
 
-    @_on_one_thread
+    @on_one_thread
     def choose(self, favorite: Array | None = None, credit: float = 0.0) -> None:
         """Set `best`. Other evidence may speak for a `favorite`, with a `credit` in s.d.s."""
         self.best = self.start
@@ -167,14 +142,14 @@ class ParameterSearch(Stateful):
             if not is_beaten and judge.proof(self._coordinates.of(favorite)) > needed:
                 self.best = favorite
 
-    @_on_one_thread
+    @on_one_thread
     def lead_over(self, params: Array) -> float:
         """By how many s.d.s the `centre` is materially better than these parameters."""
         if not self.judged.size:
             return 0.0
         return self._judge.lead(self.region.centre, self._coordinates.of(params))
 
-    @_on_one_thread
+    @on_one_thread
     def gain(self, confidence: float) -> Gain:
         """That of `best`."""
         if (self.best == self.start).all():
