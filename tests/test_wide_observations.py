@@ -4,6 +4,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 import fastpg
+from fastpg.learning.critics import least_squares
 from fastpg.learning.critics.temporal_difference import terms_of
 
 
@@ -39,6 +40,18 @@ def test_what_a_wide_critic_keeps_is_in_proportion(tmp_path):
     np.testing.assert_array_equal(
         fastpg.load(tmp_path / "agent", env=agent.env).state_values(seen), agent.state_values(seen)
     )
+
+
+def test_a_run_that_was_saved_with_an_exact_fit_goes_on_with_it(monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        patch.setattr(least_squares, "_MOST_SOLVED_EXACTLY", 1000)
+        agent = fastpg.AdvantagePG(wide_system(70), seed=0)
+    agent.learn(episodes=20)
+    agent.save(tmp_path / "agent")
+    loaded = fastpg.load(tmp_path / "agent")
+    for each in (agent, loaded):
+        each.learn(episodes=20)
+    np.testing.assert_array_equal(loaded.policy.params, agent.policy.params)
 
 
 def test_temporal_differences_keep_the_readings_that_matter():

@@ -17,7 +17,7 @@ from fastpg.runtime._launch import Kernel
 from fastpg.runtime.arrays import Array
 
 _RUN_UP = 8192  # steps, which is enough for a discount of 0.99 even if no episode ends
-_SHORTEST_PIECE = 8  # in run-ups
+_SHORTEST_PIECE = 4  # in run-ups
 _PIECES_PER_THREAD = 4
 
 
@@ -26,6 +26,7 @@ def sweep_in_pieces(
 ) -> int:
     """Returns the faults that it found."""
     count = min(_PIECES_PER_THREAD * threads, extent.steps // (_SHORTEST_PIECE * _RUN_UP))
+    count -= count % threads if count > threads else 0
     if count < 2:
         return run(1, 1, extent, series)
     run_ups, pieces, rests = _cuts(extent.steps, extent.inner, count, recurrence.forward)

@@ -11,6 +11,7 @@ from fastpg.learning.critics.base import Critic
 from fastpg.learning.critics.features import quadratic_features
 from fastpg.learning.linear_algebra import conjugate_gradients, cross_products, solve_with_ridge
 from fastpg.runtime.arrays import Array, ArrayLike, finite_array
+from fastpg.runtime.state import State
 
 type Features = Callable[[Array], ArrayLike]
 
@@ -66,7 +67,7 @@ class LeastSquaresCritic(Critic):
     """
 
     saved = ("gram", "moments", "weights", "first_seen", "horizon")
-    keeps_shapes = False  # a run that was saved with a whole `gram` goes on with it
+    keeps_shapes = True
 
     def __init__(self, observations: ObservationFormat, features: Features | None) -> None:
         self._format, self._own_features = observations, features
@@ -77,6 +78,11 @@ class LeastSquaresCritic(Critic):
         self.gram: Array = np.zeros((size, size) if size <= _MOST_SOLVED_EXACTLY else size)
         self.moments: Array = np.zeros(size)
         self.weights: Array = np.zeros(size)
+
+    def restore(self, state: State) -> None:
+        if np.shape(state["gram"]) == self.weights.shape * 2:  # a run goes on as it was saved
+            self.gram = state["gram"].astype(np.float64, copy=False)
+        super().restore(state)
 
     def predict(self, observations: Array, times: Array) -> Array:
         values = np.empty(times.size)
