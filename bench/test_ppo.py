@@ -69,19 +69,12 @@ def test_32_seeds(race):
     steps, keys = 51_200, jax.random.split(jax.random.key(0), 32)
     train = jax.jit(jax.vmap(their_agent(steps).replace(eval_callback=lambda *_: ()).train))
 
-    def ours(workers=2):
+    def ours():
         budget = {"seeds": 32, "steps": steps, "eval_episodes": 1}
-        return fastpg.compare("CartPole-v1", our_agent, workers=workers, **budget)
+        return fastpg.compare("CartPole-v1", our_agent, **budget)
 
     peers = {"rejax under vmap": lambda: jax.block_until_ready(train(keys))}
-    race(
-        ours,
-        peers,
-        target=4,
-        steps=32 * steps,
-        rounds=3,
-        references={"threads": lambda: ours(None)},
-    )
+    race(ours, peers, target=4, steps=32 * steps, rounds=3)
 
 
 def test_a_loss_of_your_own(race):

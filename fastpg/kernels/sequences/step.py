@@ -69,6 +69,8 @@ class Step(Walk):
 
     def store(self, target: Source, result: Lanes) -> None:
         def put(known: Pointer) -> tuple[()]:
+            if not self._route.prefetching:
+                self._look_ahead(known)
             store(known + self.at, result, self.inside)
             return ()
 
@@ -159,12 +161,16 @@ class Step(Walk):
     def _load(self, source: Known) -> Operand:
         if not isinstance(source, Pointer):
             return 0 if source is None else source
-        if self._route.prefetching:
-            # The hardware does not foresee the jump to the next row.
-            ahead = source + (self.at + self.extent.inner * (1 if self._route.forward else -1))
-            for line in range(0, SCAN_WIDTH, CACHE_LINE // source.itemsize):
-                prefetch(ahead + line)
+        self._look_ahead(source)
         return load(source + self.at, self.inside, SCAN_WIDTH)
+
+    def _look_ahead(self, array: Pointer) -> None:
+        """The hardware foresees neither the jump to the next row, nor masked accesses."""
+        if self._route.prefetching or self.inside is not None:
+            distance = self.extent.inner if self._route.prefetching else 16 * SCAN_WIDTH
+            ahead = array + (self.at + distance * (1 if self._route.forward else -1))
+            for line in range(0, SCAN_WIDTH, CACHE_LINE // array.itemsize):
+                prefetch(ahead + line)
 
     def _checked(
         self, source: Source, fault: int, parse: Callable[[Known], tuple[Lanes, Lanes]]
