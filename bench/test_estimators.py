@@ -186,7 +186,8 @@ def test_linear_up_to_1e8_elements(report, call, sequences):
     for size in (10**7, 10**8):
         growth, seconds = peak_growth(
             f"import timeit; run = lambda r: fastpg.{call}, gamma=0.99, last_value=0)\n"
-            f"r = np.ones(({size // sequences}, {sequences}), np.float32); run(r[:{9000 // sequences + 2}])",
+            f"r = np.ones(({size // sequences}, {sequences}), np.float32)\n"
+            f"run(r[:{9000 // sequences + 2}])",  # large enough to compile the same kernel
             "print(min(timeit.repeat(lambda: run(r), number=1, repeat=3)))",
         )
         figures.append(f"{seconds / size * 1e9:.2f} ns and {growth / size:.1f} B per element")
