@@ -4,7 +4,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -52,9 +52,7 @@ def estimate(name: str, arguments: dict[str, Any]) -> Any:
     return row.record._make(outputs) if row.record else outputs[0]
 
 
-def quick[**Parameters, Result](
-    function: Callable[Parameters, Result],
-) -> Callable[Parameters, Result]:
+def quick[Function: Callable[..., object]](function: Function) -> Function:
     """Skips an estimator's Python where the call is one sweep on one thread, with no conversion."""
     row = ESTIMATORS[function.__name__]
     run = _shortcut(row).run
@@ -74,7 +72,7 @@ def quick[**Parameters, Result](
             return row.record._make([like(arrays[0], each) for each in result])
         return like(arrays[0], result)
 
-    return call
+    return cast(Function, call)
 
 
 def _shortcut(row: Estimator) -> Shortcut:
