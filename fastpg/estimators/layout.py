@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from fastpg.kernels.sequences.step import Step
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-_FLAG_TYPES = frozenset(map(np.dtype, "?bBlLqQfd"))
+_FLAG_TYPES = frozenset(map(np.dtype, records.FLAG_DTYPES))
 _SECONDS_PER_ELEMENT = 2e-10
 # Smaller inputs share one kernel for each recurrence. A kernel of their own would save them a few
 # microseconds a call, and take a third of a second to compile.

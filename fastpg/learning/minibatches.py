@@ -12,12 +12,22 @@ from fastpg.learning.moves import require_not_diverged
 from fastpg.learning.optimizers import Adam
 from fastpg.policies.base import Policy
 from fastpg.policies.network import Layers
-from fastpg.records import BLOCK, QUEUE_WORDS, Behavior, Decisions, Desk, Examples, Portion, Trainee
+from fastpg.records import (
+    BLOCK,
+    LANES,
+    QUEUE_WORDS,
+    Behavior,
+    Decisions,
+    Desk,
+    Examples,
+    Portion,
+    Trainee,
+)
 from fastpg.runtime._arrays import address_of, aligned_empty
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.threads import threads_for
 
-_FLOAT32, _LANES = np.dtype(np.float32), 16
+_FLOAT32 = np.dtype(np.float32)
 _ANY_PORTION = Portion(np.zeros(0, np.int64), 0, 0.0, 0.0, np.zeros(0, _FLOAT32), np.zeros(0))
 _FORWARD_PASSES_PER_STEP = 3  # a backward pass costs about two forward ones
 # Each part of a minibatch costs a pass over the parameters, so parts are small only while few.
@@ -99,7 +109,7 @@ def train(*lessons: Lesson) -> None:
     wanted = sum([seats for _, _, seats in cuts])
     threads = min(threads_for(_FORWARD_PASSES_PER_STEP * seconds), wanted)
     held = [_bound(lesson, *cut, threads) for lesson, cut in zip(lessons, cuts, strict=True)]
-    trainings = np.array([address_of(training) for training, _ in held])
+    trainings = np.array([address_of(training) for training, _ in held], np.int64)
     kernel("minibatches.train_all")(threads, threads, trainings, len(lessons))
     for lesson in lessons:
         if lesson.behavior is None:
@@ -107,7 +117,7 @@ def train(*lessons: Lesson) -> None:
 
 
 def _cuts(lesson: Lesson) -> tuple[int, int, int]:
-    """A `Desk`'s parts, slices and seats. The first two decide the bits, so only sizes do them."""
+    """A `Desk`'s parts, slices and seats. The first two decide the bits, so follow sizes alone."""
     rows = min(lesson.trainee.batch_size, lesson.trainee.rows)
     parts = min(rows // _SMALLEST_PART, max(rows // _USUAL_PART, _FEW_PARTS), _MOST_PARTS) or 1
     seconds = _FORWARD_PASSES_PER_STEP * rows * lesson.model.sample_seconds
@@ -130,7 +140,7 @@ def _bound(
         arguments += behavior, Decisions(picked, masks, mask_size, actions)
     name = "losses.actors_gradient" if behavior else "losses.critics_gradient"
     add_gradient = kernel(name, loss.slope).bound(_ANY_PORTION, *arguments)
-    gradients = aligned_empty((parts, _LANES * math.ceil(trainee.size / _LANES)), _FLOAT32)
+    gradients = aligned_empty((parts, LANES * math.ceil(trainee.size / LANES)), _FLOAT32)
     gradients.fill(0)
     desk = Desk(
         add_gradient=address_of(add_gradient),

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 type Buffer = NDArray[Any]
 
 MOST_WORDS = 320  # in a kernel's arguments; ext/launch.pyx has the same
+LANES = 16  # the usual width, which LLVM splits over as many registers as the CPU needs
 DOUBLE_LANES = 8  # float64 numbers in the widest register
 
 

@@ -48,6 +48,7 @@ class VTrace[Result](NamedTuple):
 
 # The forms that an input can take: none, one number, or an array of one of these types.
 ABSENT, NUMBER, BYTES, INT64S, FLOAT32S, FLOAT64S = range(6)
+FLAG_DTYPES = "?bBlLqQfd"  # NumPy's codes for those types, which flags may have unconverted
 
 
 class Loose(NamedTuple):

@@ -32,10 +32,9 @@ from fastpg.compiler.simd.values import (
     type_suffix,
     unify,
 )
+from fastpg.records import LANES as LANES
 
 type Lanes = Value
-
-LANES = 16  # the usual width, which LLVM splits over as many registers as the CPU needs
 
 
 @inline

@@ -19,6 +19,7 @@ from fastpg.records import (
     ABSENT,
     BYTES,
     FAULTS,
+    FLAG_DTYPES,
     FLOAT32S,
     FLOAT64S,
     INT64S,
@@ -163,7 +164,7 @@ def _contiguous(usable: str) -> Callable[[Array, Shape, str], Held]:
     return convert
 
 
-_reals, _flags = _contiguous("fd"), _contiguous("?bBlLqQfd")
+_reals, _flags = _contiguous("fd"), _contiguous(FLAG_DTYPES)
 
 
 @jit
