@@ -18,6 +18,18 @@ WORK = """
 SMALL = "import fastpg; print(fastpg.discounted_returns([1.0, 2.0], gamma=0.5))"
 
 
+def test_blas_threads_do_not_change_the_bits(run_python):
+    code = """
+        import hashlib, numpy as np
+        from fastpg.runtime import blas
+        for size in (31, 65, 105):
+            matrix = np.random.default_rng(0).normal(size=(size, size))
+            for result in blas.inv(matrix), blas.solve(matrix, matrix[0]), blas.eigh(matrix)[1]:
+                print(hashlib.md5(result.tobytes()).hexdigest())
+    """
+    assert len({run_python(code, OPENBLAS_NUM_THREADS=count) for count in (1, 2)}) == 1
+
+
 def test_eight_calling_threads(run_python):
     code = """
         from concurrent.futures import ThreadPoolExecutor

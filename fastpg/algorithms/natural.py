@@ -10,6 +10,7 @@ from fastpg.learning.gradients import parameter_units, weighted_scores
 from fastpg.learning.moves import move_policy
 from fastpg.learning.staleness import episode_weights
 from fastpg.learning.trust_region import Fisher
+from fastpg.runtime import blas
 from fastpg.runtime.arrays import Array
 from fastpg.training.algorithm import Quota, Report
 from fastpg.training.options import Option, Real, one_of
@@ -74,4 +75,4 @@ class NaturalPG(TextbookActorCritic, name="natural"):
             returns - (shares * returns).sum(),
         )
         centred = np.sqrt(weights)[:, None] * scores, np.sqrt(weights) * returns
-        return np.asarray(fisher.units * np.linalg.lstsq(*centred, rcond=_WEAKEST_DIRECTION)[0])
+        return np.asarray(fisher.units * blas.lstsq(*centred, rcond=_WEAKEST_DIRECTION)[0])

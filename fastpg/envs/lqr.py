@@ -6,6 +6,7 @@ from gymnasium.spaces import Box
 from fastpg.envs.builtin import BuiltInEnv
 from fastpg.envs.solvable import EvaluablePolicy, Solvable
 from fastpg.records import MAX_LQR_SIZE
+from fastpg.runtime import blas
 from fastpg.runtime.arrays import Array, ArrayLike, finite_array
 from fastpg.runtime.checks import non_negative, whole_number
 
@@ -87,7 +88,7 @@ class LQR(BuiltInEnv, Solvable):
     def optimal_gain(self) -> Array:
         """The K in u = Kx that is optimal with the default P."""
         pushed = self.B.T @ self._riccati()
-        return -np.linalg.solve(self.R + pushed @ self.B, pushed @ self.A)
+        return -blas.solve(self.R + pushed @ self.B, pushed @ self.A)
 
     def _value_terms(self, policy: EvaluablePolicy, gamma: float) -> Array:
         """Matrices M with v(x, t) = z'M[t]z for z = (x, 1), under a linear Gaussian policy."""

@@ -1,44 +1,12 @@
 """Linear algebra that starts no BLAS threads, and so always sums in one order."""
 
-import functools
-import threading
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from fastpg.compiler.cache import kernel
+from fastpg.runtime import blas
 from fastpg.runtime.arrays import Array
-
-_THREADED_FROM = 90**2  # numbers, below which BLAS keeps to one thread by itself
-_LIMITING = threading.RLock()  # the limit is the whole process's, so threads take turns with it
-
-
-@functools.cache
-def _libraries() -> Any:
-    import scipy.linalg  # noqa: F401
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-def on_one_thread[**Arguments, Result](
-    method: Callable[Arguments, Result],
-) -> Callable[Arguments, Result]:
-    """BLAS threads would change the bits, and on a busy machine be many times slower."""
-
-    @functools.wraps(method)
-    def limited(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        with _LIMITING, _libraries().limit(limits=1, user_api="blas"):
-            return method(*arguments, **keywords)
-
-    return limited
-
-
-def _alone[**Arguments, Result](
-    function: Callable[Arguments, Result], operand: Array
-) -> Callable[Arguments, Result]:
-    return on_one_thread(function) if operand.size >= _THREADED_FROM else function
 
 
 def cross_products(left: Array, right: Array) -> Array:
@@ -57,7 +25,7 @@ def solve_with_ridge(matrix: Array, vector: Array, ridge: Array | float) -> Arra
     scale[scale == 0] = 1
     system = matrix / np.outer(scale, scale) + ridge * np.eye(len(matrix))
     scale = scale.reshape(-1, *[1] * (vector.ndim - 1))
-    return np.asarray(_alone(np.linalg.solve, system)(system, vector / scale) / scale)
+    return np.asarray(blas.solve(system, vector / scale) / scale)
 
 
 def conjugate_gradients(times: Callable[[Array], Array], vector: Array, iterations: int) -> Array:
@@ -65,8 +33,8 @@ def conjugate_gradients(times: Callable[[Array], Array], vector: Array, iteratio
     from scipy.sparse.linalg import LinearOperator, cg
 
     operator = LinearOperator((vector.size,) * 2, times, dtype=np.float64)
-    return np.asarray(_alone(cg, vector)(operator, vector, maxiter=iterations)[0])
+    return np.asarray(blas.unthreaded(cg)(operator, vector, maxiter=iterations)[0])
 
 
 def spectral_radius(matrix: Array) -> float:
-    return float(np.abs(_alone(np.linalg.eigvals, matrix)(matrix)).max())
+    return float(np.abs(blas.eigvals(matrix)).max())

@@ -14,6 +14,7 @@ from fastpg.compiler.cache import kernel
 from fastpg.data.observations import ObservationFormat
 from fastpg.policies.standardizer import Standardizer
 from fastpg.records import BLOCK, RELU, SMOOTH, TANH, Network, Scratch, Workspace
+from fastpg.runtime import blas
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.checks import require_memory, widths
 from fastpg.runtime.state import Stateful
@@ -89,7 +90,7 @@ class Layers(Stateful):
                 matrix[:] = rng.standard_normal(matrix.shape)
                 continue
             weights = matrix[:-1] if len(matrix) > matrix.shape[1] else matrix[:-1].T
-            basis, triangle = np.linalg.qr(rng.standard_normal(weights.shape))
+            basis, triangle = blas.qr(rng.standard_normal(weights.shape))
             weights[:] = gain * basis * np.sign(np.diag(triangle))
         self.output_bias(params)[:] = outputs
         return params

@@ -5,6 +5,7 @@ import numpy as np
 from fastpg.data.batch import Batch
 from fastpg.learning.linear_algebra import cross_products
 from fastpg.learning.replay.steps import Encoding
+from fastpg.runtime import blas
 from fastpg.runtime.arrays import Array
 
 LONGEST_DELAY = 32
@@ -33,7 +34,7 @@ def find_delay(encoding: Encoding, batch: Batch, rows: Array, surprises: Array) 
     outcomes -= outcomes.mean(axis=0)
 
     ridge = 1e-6 * len(rows) * np.eye(inputs.shape[1])
-    inverse = np.linalg.inv(cross_products(inputs, inputs) + ridge)
+    inverse = blas.inv(cross_products(inputs, inputs) + ridge)
     moments = cross_products(inputs, outcomes)
     slopes = cross_products(inverse, moments)
     noise = (np.square(outcomes).sum(axis=0) - (slopes * moments).sum(axis=0)) / (
@@ -42,7 +43,7 @@ def find_delay(encoding: Encoding, batch: Batch, rows: Array, surprises: Array) 
     by_chance = (width**0.5 + _STANDARD_ERRORS) ** 2 * noise
     for lag in range(lags, 0, -1):
         its = encoding.past_action(lag)
-        explained = (slopes[its] * np.linalg.solve(inverse[its, its], slopes[its])).sum(axis=0)
+        explained = (slopes[its] * blas.solve(inverse[its, its], slopes[its])).sum(axis=0)
         if (explained > np.maximum(by_chance, _LEAST_SHARE * len(rows))).any():
             return lag
     return 0

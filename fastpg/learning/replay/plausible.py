@@ -4,6 +4,7 @@ import numpy as np
 
 from fastpg.learning.linear_algebra import cross_products
 from fastpg.learning.replay.whitening import WIDEST
+from fastpg.runtime import blas
 from fastpg.runtime.arrays import Array
 
 _TAIL, _MARGIN = 0.1, 2.0  # numbers may go this many tails beyond those seen
@@ -39,7 +40,7 @@ class Plausible:
         amounts = seen[:, self._amounts].astype(np.float64)
         self._mean, self._spread = amounts.mean(axis=0), amounts.std(axis=0)
         terms = _terms((amounts - self._mean) / self._spread)
-        variances, axes = np.linalg.eigh(cross_products(terms, terms) / len(seen))
+        variances, axes = blas.eigh(cross_products(terms, terms) / len(seen))
         self._relations = axes[:, variances < _EXACT]
 
     def nearest(self, imagined: Array, rng: np.random.Generator) -> Array:
@@ -58,7 +59,7 @@ class Plausible:
         slopes = linear + 2 * standard[:, :, None] * square
         gram = slopes.transpose(0, 2, 1) @ slopes + 1e-6 * np.eye(slopes.shape[2])
         misses = cross_products(_terms(standard).T, self._relations)[:, :, None]
-        return np.asarray((slopes @ np.linalg.solve(gram, misses))[:, :, 0])
+        return np.asarray((slopes @ blas.solve(gram, misses))[:, :, 0])
 
 
 def _terms(standard: Array) -> Array:

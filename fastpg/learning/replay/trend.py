@@ -4,6 +4,7 @@ import numpy as np
 
 from fastpg.learning.linear_algebra import cross_products
 from fastpg.learning.replay.whitening import WIDEST
+from fastpg.runtime import blas
 from fastpg.runtime.arrays import Array
 
 _REWEIGHTINGS = 3
@@ -24,7 +25,7 @@ class Trend:
         for _ in range(_REWEIGHTINGS):
             weighted = standard * trusted[:, None]
             gram = cross_products(weighted, standard) + ridge
-            slopes = np.linalg.solve(gram, cross_products(weighted, targets))
+            slopes = blas.solve(gram, cross_products(weighted, targets))
             misses = np.linalg.norm(targets - cross_products(standard.T, slopes), axis=1)
             trusted = weights / np.maximum(misses / ((weights * misses).sum() or 1), 1) ** 2
         self._slopes, self._level = slopes[:-1] / spread[:, None], slopes[-1]

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastpg.learning.linear_algebra import cross_products
 from fastpg.policies.network import plain_layers
+from fastpg.runtime import blas
 from fastpg.runtime.arrays import Array
 from fastpg.runtime.state import Stateful
 
@@ -37,7 +38,7 @@ class Whitening(Stateful):
         self.standardizer.limit = _FARTHEST
         if self._mixes:
             standard = self._standard(typical)
-            variances, axes = np.linalg.eigh(cross_products(standard, standard) / len(typical))
+            variances, axes = blas.eigh(cross_products(standard, standard) / len(typical))
             stretches = (np.abs(variances) + _LEAST_VARIANCE + 1 / steps) ** -0.5
             self.mixing = np.zeros_like(self.mixing)
             self.mixing[:-1] = cross_products((axes * stretches).T, axes.T) * self.emphasis
@@ -56,7 +57,7 @@ class Whitening(Stateful):
     def white_layer(self, raw: Array) -> Array:
         """The inverse of `raw_layer`."""
         weights = raw[:-1] / self.standardizer.scale[:, None]
-        unmixed = np.linalg.solve(self.mixing[:-1], weights) if self._mixes else weights
+        unmixed = blas.solve(self.mixing[:-1], weights) if self._mixes else weights
         return np.vstack([unmixed, raw[-1] + self._shift_through(raw[:-1])])
 
     def _standard(self, rows: Array) -> Array:

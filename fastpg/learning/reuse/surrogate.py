@@ -9,6 +9,7 @@ from fastpg.learning.linear_algebra import cross_products, solve_with_ridge
 from fastpg.learning.reuse.episodes import EpisodeStore
 from fastpg.learning.staleness import traces
 from fastpg.learning.trust_region import Fisher, scale_to_kl
+from fastpg.runtime import blas
 from fastpg.runtime.arrays import Array
 
 # A policy with more parameters than this is searched along two directions instead, since the
@@ -161,7 +162,7 @@ class Surrogate:
         gradient = weighted_scores(policy, single, proposers * self._signal / self._signal.std())
         fisher = Fisher(policy, single, units, proposers / proposers.sum())
         natural = fisher.natural_direction(gradient, _DAMPING)
-        directions = np.linalg.qr(np.column_stack([natural / units, gradient * units]))[0]
+        directions = blas.qr(np.column_stack([natural / units, gradient * units]))[0]
         self._basis = units[:, None] * directions
 
         def slope(direction: Array) -> Array:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastpg.learning.linear_algebra import on_one_thread
 from fastpg.learning.tuning.coordinates import Coordinates, is_start
 from fastpg.learning.tuning.region import Region
 from fastpg.runtime.arrays import Array
+from fastpg.runtime.blas import on_one_thread
 from fastpg.runtime.state import State, Stateful
 
 if TYPE_CHECKING:
