@@ -6,11 +6,12 @@ import timeit
 import numba
 import numpy as np
 
+from fastpg.compiler.machine import has_avx512
 from fastpg.compiler.simd.decorators import inline
 from fastpg.compiler.simd.lanes import LANES, lane_numbers, lane_sum, multiply_add
 from fastpg.compiler.simd.values import FLOAT32
 
-CHAINS, ROUNDS = 12, 10**7
+CHAINS, ROUNDS = 12 if has_avx512() else 6, 10**7  # 12 registers' worth
 
 
 @inline

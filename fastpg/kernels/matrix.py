@@ -12,6 +12,7 @@ from fastpg.compiler.simd.decorators import inline, jit
 from fastpg.compiler.simd.lanes import (
     LANES,
     Lanes,
+    broadcast,
     convert,
     first_lanes,
     load,
@@ -19,7 +20,7 @@ from fastpg.compiler.simd.lanes import (
     multiply_add,
     store,
 )
-from fastpg.compiler.simd.values import Pointer, shuffle
+from fastpg.compiler.simd.values import BOOL, Pointer, branch, coerce, shuffle
 
 # In bytes. A wide tile's four rows of sums take half of the vector registers.
 _NARROW, _WIDE = (64, 256) if machine.has_avx512() else (32, 64)
@@ -72,7 +73,11 @@ def _tile(height: int, size: int, *, ragged: bool) -> Callable[[Product, int, in
         targets = tuple(product.out.data + (row * product.out.stride + column) for row in rows)
         lefts = tuple(product.left.data + row * product.left.row_stride for row in rows)
         inside = first_lanes(product.columns - column if ragged else width, width)
-        sums = tuple(load(target, inside & product.accumulate) for target in targets)
+        sums = branch(
+            coerce(product.accumulate, BOOL),
+            lambda: tuple(load(target, inside) for target in targets),
+            lambda: tuple(broadcast(0, target, width) for target in targets),
+        )
         return targets, lefts, inside, sums
 
     @inline

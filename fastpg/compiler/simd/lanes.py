@@ -23,6 +23,7 @@ from fastpg.compiler.simd.values import (
     as_float,
     as_int,
     as_value,
+    branch,
     call_named,
     coerce,
     constant,
@@ -74,15 +75,31 @@ def load(source: Pointer, wanted: Lanes | None = None, width: int = LANES) -> La
 
 @inline
 def store(target: Pointer, value: Operand, wanted: Lanes | None = None) -> None:
-    """Write lanes, or one number to every lane, converting to the target's type."""
+    """Write lanes, or one number to every lane, converting to the target's type.
+
+    Without AVX-512 a masked store is slow even if it writes every lane, so it is the last resort.
+    """
     width = getattr(value, "width", 0) or getattr(wanted, "width", LANES)
     address, element = as_address(target).ir, as_address(target).element
-    lanes = coerce(value, element, width).ir
-    if wanted is None:
-        emit().store(lanes, address, align=1)
-    else:
+    lanes = coerce(value, element, width)
+
+    def whole() -> tuple[()]:
+        emit().store(lanes.ir, address, align=1)
+        return ()
+
+    def part(wanted: Lanes) -> tuple[()]:
         name = f"llvm.masked.store.{type_suffix(element, width)}.p0"
-        call_named(name, ir.VoidType(), lanes, address, INT32(1), wanted.ir)
+        call_named(name, ir.VoidType(), lanes.ir, address, INT32(1), wanted.ir)
+        return ()
+
+    if wanted is None:
+        if lanes.is_real and isinstance(lanes.ir, ir.SelectInstr) and not machine.has_avx512():
+            lanes = intrinsic("arithmetic.fence", lanes)  # or LLVM may make a masked store of it
+        whole()
+    elif machine.has_avx512():
+        part(wanted)
+    else:
+        branch(as_value(any_lane(~wanted)), lambda: part(wanted), whole)
 
 
 @inline
@@ -143,14 +160,12 @@ def lanes_of(bits: int, width: int = LANES) -> Lanes:
 
 
 @inline
-def permuted(value: Lanes, picks: Lanes) -> Lanes:
-    """Lane i is `value`'s lane `picks[i]`. For LANES float64 numbers, and picks below LANES."""
-    if not machine.has_avx512():
-        result = value.ir
-        for index in range(LANES):
-            picked = as_value(lane(value, _offset(picks, index)))
-            result = emit().insert_element(result, picked.ir, INT32(index))
-        return Value(result)
+def picked(source: Pointer, picks: Lanes) -> Lanes:
+    """Lane i is `source[picks[i]]`. For LANES float64 numbers, and picks below LANES."""
+    return _permuted(load(source), picks) if machine.has_avx512() else gather(source, picks)
+
+
+def _permuted(value: Lanes, picks: Lanes) -> Lanes:
     halves, name = (
         (range(LANES // 2), range(LANES // 2, LANES)),
         "llvm.x86.avx512.vpermi2var.pd.512",
@@ -161,6 +176,17 @@ def permuted(value: Lanes, picks: Lanes) -> Lanes:
         for half in halves
     )
     return shuffle(first, second, range(LANES))
+
+
+@inline
+def rotated(value: Lanes, count: int) -> Lanes:
+    """Lane i is `value`'s lane i + count, counting round and round."""
+    if machine.has_avx512():
+        return _permuted(value, (lane_numbers() + count) & LANES - 1)
+    for step in (1, 2, 4, 8):
+        moved = shuffle(value, value, [(index + step) % LANES for index in range(LANES)])
+        value = where(coerce(count & step, INT64) != 0, moved, value)
+    return value
 
 
 @inline

@@ -21,7 +21,7 @@ from fastpg.compiler.simd.lanes import (
     load,
     maximum,
     minimum,
-    permuted,
+    picked,
     store,
     where,
 )
@@ -204,7 +204,7 @@ def sweep(
 
         def put(known: Pointer) -> tuple[()]:
             picks = (lane_numbers(SCAN_WIDTH) + lag) & SCAN_WIDTH - 1
-            totals = permuted(load(slots + TOTAL_SLOT * slot_size, None, SCAN_WIDTH), picks)
+            totals = picked(slots + TOTAL_SLOT * slot_size, picks)
             store(known + sequence, totals, first_lanes(count, SCAN_WIDTH))
             return ()
 

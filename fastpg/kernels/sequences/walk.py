@@ -7,6 +7,7 @@ apart, and a recurrence over them takes log2 many shifts, because affine maps co
 
 from typing import NamedTuple
 
+from fastpg.compiler import machine
 from fastpg.compiler.simd.lanes import (
     Lanes,
     lane_bits,
@@ -15,11 +16,12 @@ from fastpg.compiler.simd.lanes import (
     load,
     minimum,
     multiply_add,
-    permuted,
+    picked,
+    rotated,
     store,
     where,
 )
-from fastpg.compiler.simd.values import BOOL, FLOAT64, Operand, Pointer, branch, coerce
+from fastpg.compiler.simd.values import BOOL, FLOAT64, Operand, Pointer, as_value, branch, coerce
 from fastpg.records import SCAN_WIDTH
 
 _DISTANCES = (1, 2, 4, 8)
@@ -68,14 +70,14 @@ class Walk:
 
     def carried(self, value: Operand, slot: int | None = None) -> Lanes:
         """`value` as it was at the step that was visited before this one."""
-        memory, carry = self._slot(slot)
-        value, stride = lanes(value), self._route.stride
+        memory = self._slot(slot)
+        carry, value, stride = load(memory, None, SCAN_WIDTH), lanes(value), self._route.stride
         if self.live is not None:
             known = lane_bits(self.live)
             for offset in self._offsets:
                 value = where(lanes_of(known), value, self._earlier(value, offset))
                 known |= self._earlier_bits(known, offset)
-            value = where(lanes_of(known), value, self._spread(carry))
+            value = where(lanes_of(known), value, self._spread(memory))
         store(memory, value)
         if self._has_one_step:
             return carry
@@ -83,7 +85,7 @@ class Walk:
 
     def accumulate(self, term: Operand, factor: Operand, through: Lanes | bool = True) -> Lanes:
         """x = `scaled(factor, x at the step visited before, term, through)`."""
-        memory, carry = self._slot(None)
+        memory = self._slot(None)
         term, factor = lanes(term), lanes(factor)
         through = (factor != 0) & through
         if self.live is not None:
@@ -91,23 +93,36 @@ class Walk:
             through |= ~self.live
 
         # The cuts are kept apart from the factors, whose powers are then often the same each time.
-        cuts = lane_bits(~through)
+        factors, reaches = [factor], []
         for offset in self._offsets:
-            reaches = self._earlier_bits(lane_bits(~nowhere()), offset)
-            term = self._added(term, offset, factor, lanes_of(reaches & ~cuts))
-            factor = where(lanes_of(reaches), factor * self._earlier(factor, offset), factor)
-            cuts |= self._earlier_bits(cuts, offset)
-        total = where(lanes_of(cuts), term, multiply_add(factor, self._spread(carry), term))
+            reaches.append(self._earlier_bits(lane_bits(~nowhere()), offset))
+            factor = where(lanes_of(reaches[-1]), factor * self._earlier(factor, offset), factor)
+            factors.append(factor)
+        carry = self._spread(memory)
+
+        def scan(cuts: int) -> tuple[Lanes]:
+            sums = term
+            for offset, power, reached in zip(self._offsets, factors, reaches, strict=False):
+                sums = self._added(sums, offset, power, lanes_of(reached & ~cuts))
+                cuts |= self._earlier_bits(cuts, offset)
+            return (where(lanes_of(cuts), sums, multiply_add(factor, carry, sums)),)
+
+        cuts = lane_bits(~through)
+        if self._has_one_step or machine.has_avx512():
+            (total,) = scan(cuts)
+        else:  # masks are slow to make, and most vectors hold no episode's end
+            no_cuts = lane_bits(nowhere())
+            (total,) = branch(as_value(cuts == 0), lambda: scan(no_cuts), lambda: scan(cuts))
         store(memory, total)
         return total
 
     def running_sum(self, term: Operand, slot: int | None = None) -> Lanes:
         """The sum so far, over live and other steps alike."""
-        memory, carry = self._slot(slot)
+        memory = self._slot(slot)
         term = lanes(term)
         for offset in self._offsets:
             term = self._added(term, offset, lanes(1), self._ranks >= offset)
-        total = term + self._spread(carry)
+        total = term + self._spread(memory)
         store(memory, total)
         return total
 
@@ -119,9 +134,8 @@ class Walk:
 
         return branch(coerce(offset < SCAN_WIDTH, BOOL), add, lambda: (term,))[0]
 
-    def _slot(self, slot: int | None) -> tuple[Pointer, Lanes]:
-        memory = self._slots + self._route.slot_size * (next(self._free) if slot is None else slot)
-        return memory, load(memory, None, SCAN_WIDTH)
+    def _slot(self, slot: int | None) -> Pointer:
+        return self._slots + self._route.slot_size * (next(self._free) if slot is None else slot)
 
     def _in_order(self, numbers: Lanes) -> Lanes:
         """From lanes to ranks, or back."""
@@ -129,18 +143,18 @@ class Walk:
 
     def _earlier(self, value: Lanes, offset: int) -> Lanes:
         """Each lane's value from `offset` ranks before. The first lanes get the last ones'."""
-        return permuted(value, self._in_order((self._ranks - offset) & SCAN_WIDTH - 1))
+        return rotated(value, -offset if self._route.forward else offset)
 
     def _earlier_bits(self, bits: int, offset: int) -> int:
         """The same for a bit per lane, but the first lanes get 0."""
         offset = minimum(offset, SCAN_WIDTH)
         return bits << offset if self._route.forward else bits >> offset
 
-    def _spread(self, before: Lanes) -> Lanes:
+    def _spread(self, before: Pointer) -> Lanes:
         """For each lane, its own sequence's latest entry in the vector visited before."""
         if self._has_one_step:
-            return before
+            return load(before, None, SCAN_WIDTH)
         phase = self._ranks  # becomes the rank modulo the stride, since vectors cannot divide
         for offset in reversed(self._offsets):
             phase = where(phase >= offset, phase - offset, phase)
-        return permuted(before, self._in_order(phase + (SCAN_WIDTH - self._route.stride)))
+        return picked(before, self._in_order(phase + (SCAN_WIDTH - self._route.stride)))
