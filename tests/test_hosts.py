@@ -98,6 +98,20 @@ def test_c_takes_either_precision_and_layout(name, count, options):
         np.testing.assert_allclose(result, getattr(fastpg, name)(*arrays, **keywords), atol=1e-6)
 
 
+@pytest.mark.parametrize(("name", "count", "options"), ESTIMATORS.values(), ids=ESTIMATORS)
+def test_c_with_optional_arrays_left_out(name, count, options):
+    """The usual calls have code of their own, and these sizes end on a partly filled vector."""
+    rng, flags = np.random.default_rng(0), {"terminated", "truncated"}
+    for bootstrap, dropped, shape in itertools.product(
+        ("last_value", "next_values"), ({"truncated"}, flags), [(50, 1), (21, 5), (18, 35)]
+    ):
+        arrays, keywords = problem(rng, shape, count, 0, False, bootstrap)
+        keywords = {key: keywords[key] for key in keywords.keys() - dropped} | options
+        status, result = call_in_c(name, arrays, keywords)
+        assert status == 0
+        np.testing.assert_allclose(result, getattr(fastpg, name)(*arrays, **keywords), atol=1e-12)
+
+
 @pytest.mark.parametrize("name", ["trajectory_log_weights", "cumulative_log_weights"])
 def test_weights_from_c(name):
     ratios = np.random.default_rng(0).normal(size=(21, 19))

@@ -5,6 +5,7 @@ which lanes are `wanted`: that is how a loop handles a last, partly filled vecto
 """
 
 import operator
+from collections.abc import Callable
 
 from llvmlite import ir
 
@@ -64,24 +65,26 @@ def convert(value: Lanes, like: Pointer | Lanes | ElementType) -> Lanes:
 @inline
 def load(source: Pointer, wanted: Lanes | None = None, width: int = LANES) -> Lanes:
     """Consecutive elements. Lanes that are not `wanted` touch no memory, and hold 0."""
-    address, element = as_address(source).ir, as_address(source).element
-    if wanted is None:
-        vector = ir.VectorType(element, operator.index(width))
-        return Value(emit().load(address, align=1, typ=vector))
-    zeros = broadcast(0, source, wanted.width).ir
-    name = f"llvm.masked.load.{type_suffix(element, wanted.width)}.p0"
-    return Value(call_named(name, zeros.type, address, INT32(1), wanted.ir, zeros))
+    address, zeros = as_address(source).ir, broadcast(0, source, getattr(wanted, "width", width))
+
+    def whole() -> tuple[Lanes]:
+        return (Value(emit().load(address, align=1, typ=zeros.ir.type)),)
+
+    def part(wanted: Lanes) -> tuple[Lanes]:
+        name = f"llvm.masked.load.{type_suffix(zeros.element, zeros.width)}.p0"
+        return (Value(call_named(name, zeros.ir.type, address, INT32(1), wanted.ir, zeros.ir)),)
+
+    return _access(wanted, whole, part, is_slow=source.itemsize < 4)[0]
 
 
 @inline
 def store(target: Pointer, value: Operand, wanted: Lanes | None = None) -> None:
-    """Write lanes, or one number to every lane, converting to the target's type.
-
-    Without AVX-512 a masked store is slow even if it writes every lane, so it is the last resort.
-    """
+    """Write lanes, or one number to every lane, converting to the target's type."""
     width = getattr(value, "width", 0) or getattr(wanted, "width", LANES)
     address, element = as_address(target).ir, as_address(target).element
     lanes = coerce(value, element, width)
+    if lanes.is_real and isinstance(lanes.ir, ir.SelectInstr) and not machine.has_avx512():
+        lanes = intrinsic("arithmetic.fence", lanes)  # or LLVM may make a masked store of it
 
     def whole() -> tuple[()]:
         emit().store(lanes.ir, address, align=1)
@@ -92,14 +95,22 @@ def store(target: Pointer, value: Operand, wanted: Lanes | None = None) -> None:
         call_named(name, ir.VoidType(), lanes.ir, address, INT32(1), wanted.ir)
         return ()
 
+    _access(wanted, whole, part, is_slow=True)
+
+
+def _access[Results: tuple[Lanes, ...]](
+    wanted: Lanes | None,
+    whole: Callable[[], Results],
+    part: Callable[[Lanes], Results],
+    *,
+    is_slow: bool,
+) -> Results:
+    """If the masked form `is_slow` without AVX-512, it is kept for when some lane is unwanted."""
     if wanted is None:
-        if lanes.is_real and isinstance(lanes.ir, ir.SelectInstr) and not machine.has_avx512():
-            lanes = intrinsic("arithmetic.fence", lanes)  # or LLVM may make a masked store of it
-        whole()
-    elif machine.has_avx512():
-        part(wanted)
-    else:
-        branch(as_value(any_lane(~wanted)), lambda: part(wanted), whole)
+        return whole()
+    if machine.has_avx512() or not is_slow:
+        return part(wanted)
+    return branch(as_value(any_lane(~wanted)), lambda: part(wanted), whole)
 
 
 @inline

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpg.compiler import machine
 from fastpg.compiler.simd.decorators import inline
 from fastpg.compiler.simd.lanes import (
     Lanes,
@@ -144,9 +143,8 @@ def sweep(
             recurrence.visit(step, **dict(zip(recurrence.options, options, strict=True)))
             return step.faults
 
-        # Where masks are cheap, the usual bodies take partial vectors too, since the last is slow.
-        is_loose = any(isinstance(each, Loose) for each in series)
-        is_full = not (is_loose and machine.has_avx512())
+        # Bodies for different forms use the slots differently, so one must take the whole stretch.
+        is_full = not any(isinstance(each, Loose) for each in series)
         quick = coerce(stretch.full if is_full else stretch.vectors, INT64)
 
         def first_fitting(choices: Sequence[Forms]) -> tuple[Value, Lanes]:
@@ -203,7 +201,9 @@ def sweep(
         """Write out the totals of a backward walk, whose last vector began `lag` lanes early."""
 
         def put(known: Pointer) -> tuple[()]:
-            picks = (lane_numbers(SCAN_WIDTH) + lag) & SCAN_WIDTH - 1
+            # A sequence whose first step missed that vector has its total a row earlier in it.
+            firsts = lane_numbers(SCAN_WIDTH) + lag
+            picks = where(firsts < SCAN_WIDTH, firsts, firsts - count) & SCAN_WIDTH - 1
             totals = picked(slots + TOTAL_SLOT * slot_size, picks)
             store(known + sequence, totals, first_lanes(count, SCAN_WIDTH))
             return ()
