@@ -7,6 +7,7 @@ import pytest
 from problems import assert_matches_oracle, every_estimator, problem
 
 import fastpg
+from fastpg import kernels
 from fastpg.estimators import layout
 
 CASES = json.loads(Path(__file__).with_name("estimator_cases.json").read_text())
@@ -212,6 +213,25 @@ def test_float32_keeps_five_digits_over_100_000_steps(name, count, options, gamm
     )
     assert single.dtype == np.float32
     assert np.abs(single - double).max() < 1e-6 * np.abs(double).max()
+
+
+@pytest.mark.parametrize("function", [fastpg.td_advantages, kernels.td_advantages])
+def test_long_windows_keep_small_advantages_beside_large_values(function):
+    rewards, values = np.full((2, layout.SPECIALISED_FROM), [[1e-4], [1e4]], np.float32)
+    found = function(rewards, values, gamma=1.0, n=10, last_value=1e4)
+    np.testing.assert_allclose(found[:-10], 1e-3, rtol=1e-5)
+
+
+@pytest.mark.parametrize("log_ratios", [[0, 0, 800], [0, 400, 400]])
+def test_an_unlimited_trace_stops_at_the_last_step(log_ratios):
+    keywords = {"gamma": 0.9, "c_max": np.inf, "last_value": 0}
+    with np.errstate(over="ignore"):
+        assert_matches_oracle("vtrace", [np.ones(3), np.zeros(3), log_ratios], keywords)
+
+
+def test_a_strided_out_keeps_its_precision():
+    out = np.empty(6)[::2]
+    assert fastpg.discounted_returns(np.ones(3, np.float32), gamma=0.9, out=out)[1] == 1.9
 
 
 def test_identities():

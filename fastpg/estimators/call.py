@@ -112,7 +112,7 @@ def _prepared(row: Estimator, arguments: dict[str, Any]) -> _Call:
     fields = {name: given[name] for name in row.inputs if name in Series._fields}
     options = tuple([given[name] for name in row.single_pass.options])
     outputs = tuple(
-        [each if each.flags.c_contiguous else allocate(each.shape, dtype) for each in targets]
+        [each if each.flags.c_contiguous else allocate(each.shape, each.dtype) for each in targets]
         or [allocate(layout.stored_shape, dtype) for _ in row.outputs]
     )
     return _Call(layout, Series(**fields, options=options, outputs=outputs), targets)

@@ -247,7 +247,7 @@ def _vtrace(step: Step, *, rho_max: float, c_max: float, pg_rho_max: float) -> N
     minimum, scaled = step.minimum, step.scaled
     error = step.target - step.value
     trace = scaled(step.gamma * step.lam, minimum(step.ratio, c_max))
-    correction = step.accumulate(minimum(step.ratio, rho_max) * error, trace, step.continues)
+    correction = step.accumulate(minimum(step.ratio, rho_max) * error, trace, ~step.stops)
     advantage = scaled(step.gamma, step.carried(correction), error, step.continues)
     step.write(step.value + correction, minimum(step.ratio, pg_rho_max) * advantage)
 

@@ -95,8 +95,7 @@ def sweep_windows(windows: Windows, layout: Layout, series: Series) -> None:
         return
     n = min(n, float(layout.steps))
     ahead = int(n) * layout.inner
-    precision = FLOAT64 if layout.is_small else series.outputs[0].dtype
-    tails = allocate((layout.size + ahead + 1,), precision)
+    tails = allocate((layout.size + ahead + 1,), FLOAT64)
     series = series._replace(counts=layout.live_counts(series.mask))
     layout.sweep(windows.tails, series._replace(tails=tails, options=(n,), outputs=()))
     layout.sweep(windows.heads, series._replace(tails=tails[ahead:], options=(n, value_weight)))

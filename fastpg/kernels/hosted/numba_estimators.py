@@ -134,8 +134,8 @@ def _runner(row: Estimator) -> Callable[..., Array]:
     def run(frame: Frame, held: object, values: tuple[Any, ...], real: type[np.floating]) -> Array:
         extent, out = frame.extent, np.empty((outputs, *result_shape(frame)), real)
         sequences = extent.slabs * extent.inner if has_long_windows(values) else 0
-        counts, tails = np.empty(sequences), np.empty(2 * extent.steps * sequences + 1, real)
-        scratch = data_of(counts, np.float64), data_of(tails, real)
+        counts, tails = np.empty(sequences), np.empty(2 * extent.steps * sequences + 1)
+        scratch = data_of(counts, np.float64), data_of(tails, np.float64)
         call = call_of(values, data_of(out, real), out.size // outputs, *scratch)
         fill(extent, call, (held, out, counts, tails))
         return out
