@@ -29,6 +29,18 @@ def test_a_wide_critic_learns_the_values():
     assert np.square(errors).mean() < 0.5 * returns.var()
 
 
+def test_a_wide_critic_remembers_earlier_batches_of_redundant_readings():
+    rng, size = np.random.default_rng(0), 200
+    spaces = fastpg.Spaces(Box(-9, 9, (size,)), Discrete(2))
+    agent = fastpg.AdvantagePG(spaces, seed=0, learning_rate=0, episodes_per_update=10)
+    seen = np.tile(rng.normal(size=(10, 1, 1)), size)  # one number, read many times
+    for slope in [1] * 8 + [-1]:
+        for rows in seen:
+            agent.tell(rows, [0], slope * rows[:, 0], terminated=True)
+    # The last batch weighs as much as all before it.
+    assert np.abs(agent.state_values(seen[:, 0])).max() < 0.1 * np.abs(seen).max()
+
+
 def test_what_a_wide_critic_keeps_is_in_proportion(tmp_path):
     size, rng = 10_000, np.random.default_rng(0)
     agent = fastpg.NaturalPG(fastpg.Spaces(Box(-9, 9, (size,)), Discrete(2)), seed=0)

@@ -112,7 +112,11 @@ class LeastSquaresCritic(Critic):
         self.gram, self.moments, self.weights = gram, moments, weights
 
     def _refine(self, features: Array, targets: Array) -> None:
-        """Fit the errors that are left. Earlier batches count by holding the weights back."""
+        """Fit the errors that are left.
+
+        Earlier batches are taken to have had rows like these, which the last weights fitted. So the
+        fit goes only this batch's share of the way, however its features are correlated.
+        """
         size = features.shape[1]
         gram = _MEMORY * self.gram
         gram[:size] += np.einsum("ij,ij->j", features, features)
@@ -120,14 +124,16 @@ class LeastSquaresCritic(Critic):
         # A weight that was fitted to a narrow range would be far too large for a wider one.
         weights, units = self.weights * np.minimum(self.gram * scales**2, 1), scales[:size]
         errors = targets - np.einsum("ij,j", features, weights[:size])
-        weights[0] += errors.mean()
+        share = len(features) / gram[0]  # the first feature is 1, and so counts the rows
+        weights[0] += share * errors.mean()
         errors -= errors.mean()
 
         def correlations(values: Array) -> Array:
             return np.asarray(units * cross_products(values[:, None], features)[0])
 
         def curvature(change: Array) -> Array:
-            return correlations(np.einsum("ij,j", features, units * change)) + _INERTIA * change
+            moved = np.einsum("ij,j", features, units * change)
+            return np.asarray(correlations(moved) / share + _INERTIA * change)
 
         weights[:size] += units * conjugate_gradients(curvature, correlations(errors), _ITERATIONS)
         self.gram, self.weights = gram, weights
