@@ -418,6 +418,22 @@ def test_a_helper_is_left_as_a_draft():
     assert not re.search("call .*doubled", str(module))
 
 
+def test_an_overload_can_be_made_to_forget():
+    gains = [1.0]
+
+    def drag(x): ...
+
+    @numba.extending.overload(drag)
+    def _drag(x):
+        gain = gains[0]
+        return lambda x: gain * x
+
+    assert numba.njit(lambda: drag(1.0))() == 1
+    gains[0] = 2.0
+    Fingerprint(lambda: drag(1.0)).forget_overloads()
+    assert numba.njit(lambda: drag(1.0))() == 2
+
+
 def test_a_fingerprint_covers_numbas_options():
     def caller(decorate):
         helper = decorate(lambda x: 2 * x)

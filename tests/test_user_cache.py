@@ -1,13 +1,17 @@
 """Users' simulators and laws are compiled once, and never run stale."""
 
 import collections
+import copy
 import enum
 import importlib
 import math
+import pickle
 import sys
 import textwrap
 import types
 
+import cloudpickle
+import gymnasium
 import numba
 import numpy as np
 import pytest
@@ -149,6 +153,89 @@ def test_a_law_keeps_the_globals_that_it_was_made_with():
     peak = -0.5 * math.log(2 * math.pi)
     assert first.log_prob([0], [0.2]) == pytest.approx(peak)  # a pass that is compiled only now
     assert second.log_prob([0], [0.3]) == pytest.approx(peak)
+
+
+def test_copies_keep_the_globals_that_the_original_was_made_with(plant, compilations):
+    env = plant()
+    sys.modules["plant"].GAIN = 5.0
+    compilations.clear()
+    for twin in copy.copy(env), copy.deepcopy(env), pickle.loads(cloudpickle.dumps(env)):
+        assert reward(twin) == 1111
+    assert not compilations
+
+
+def test_workers_run_the_law_that_was_made():
+    table = np.arange(6.0)[::2]
+
+    def law(observation, params, out):
+        out[0] = table[1] * params[0]
+
+    def make():
+        return gymnasium.make("Pendulum-v1")
+
+    policy = fastpg.FunctionPolicy(make, law, [0.5], std=0.01)
+    table[1] = -2
+    here, there = (fastpg.rollout(make, policy, steps=9, seed=0, workers=n) for n in (None, 2))
+    np.testing.assert_array_equal(there.actions, here.actions)
+    assert here.actions.min() > 0
+
+
+def test_another_cpu_compiles_the_same_or_refuses(run_python):
+    sender = """
+        import cloudpickle, numba, numpy as np, fastpg
+        from gymnasium.spaces import Box, Discrete
+        GAIN, TABLE, half = 1.0, np.arange(6.0)[::2], numba.njit(lambda x: x / 2)
+
+        def step(state, action, params, rng):
+            return GAIN + half(TABLE[action]), False
+
+        env = fastpg.NumbaEnv(lambda state, params, rng: None, step,
+                              observation_space=Box(0, 1, (1,)), action_space=Discrete(3))
+        open("same", "wb").write(cloudpickle.dumps(env))
+        GAIN = 2.0
+        open("changed", "wb").write(cloudpickle.dumps(env))
+    """
+    receiver = """
+        import pickle
+        for name in ("same", "changed"):
+            try:
+                (env := pickle.load(open(name, "rb"))).reset()
+                print(env.step(2)[1])
+            except ValueError as error:
+                print(error)
+    """
+    run_python(sender)
+    same, changed = run_python(receiver, NUMBA_CPU_NAME="generic").splitlines()
+    assert same == "3.0"
+    assert "differ from the original's" in changed
+
+
+def test_a_modules_attribute_may_be_named_by_a_value():
+    settings, mode = types.ModuleType("settings"), "hard"
+
+    def step(state, action, params, rng):
+        return getattr(settings, mode), False
+
+    for settings.hard in (1.0, 2.0):
+        env = fastpg.NumbaEnv(lambda state, params, rng: None, step, **SPACES)
+        assert reward(env) == settings.hard
+
+
+def test_an_overload_may_read_a_value_while_it_is_typed():
+    gains = np.ones(1)
+
+    def drag(x): ...
+
+    @overload(drag)
+    def _drag(x):
+        gain = gains[0]
+        return lambda x: gain * x
+
+    def step(state, action, params, rng):
+        return drag(1.0), False
+
+    for gains[0] in (1.0, 2.0):
+        assert reward(fastpg.NumbaEnv(lambda state, params, rng: None, step, **SPACES)) == gains[0]
 
 
 def test_code_that_holds_addresses_is_compiled_each_time(compilations):

@@ -63,10 +63,10 @@ def object_code(
 def cache_directory() -> Path:
     """Where this build's kernels are kept."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
-        return Path(chosen, "fastpg", _build_digest())
+        return Path(chosen, "fastpg", build_digest())
     import platformdirs
 
-    return platformdirs.user_cache_path("fastpg") / _build_digest()
+    return platformdirs.user_cache_path("fastpg") / build_digest()
 
 
 def compiled_sources() -> list[str]:
@@ -89,18 +89,27 @@ def _type_of(argument: object) -> object:
 
 
 @functools.cache
-def _build_digest() -> str:
-    """Covers the kernels' source, the CPU, the compilers and their settings."""
+def build_digest() -> str:
+    """Covers the sources, the CPU and the compilers' settings."""
     settings = sorted(
         (name, value)
         for name, value in os.environ.items()
         if name.startswith("NUMBA_") and not name.startswith(_SETTINGS_WITHOUT_EFFECT)
     )
-    digest = hashlib.sha256(
-        repr((machine.target(), sys.version, np.__version__, settings)).encode()
-    )
+    described = machine.target(), sys.version, source_digest(), settings
+    return _digest(described, glob.glob(".numba_config.yaml"))
+
+
+@functools.cache
+def source_digest() -> str:
+    """Covers the kernels' source and the compilers' releases, which other machines may share."""
     files = [*compiled_sources(), _version_file("numba"), _version_file("llvmlite")]
-    for name in files + glob.glob(".numba_config.yaml"):
+    return _digest((sys.version_info, np.__version__), files)
+
+
+def _digest(described: object, files: list[str]) -> str:
+    digest = hashlib.sha256(repr(described).encode())
+    for name in files:
         with open(name, "rb", buffering=0) as file:
             digest.update(file.read())
     return digest.hexdigest()[:_DIGEST_LENGTH]

@@ -21,7 +21,7 @@ from fastpg.runtime.arrays import Array, is_instance
 _VERSIONED = frozenset({"builtins", "cmath", "math", "numba", "numpy", "operator", "_operator"})
 _LITERALS = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice)
 _CODE_FIELDS = operator.attrgetter(
-    *("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_flags"),
+    *("co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_flags"),
     *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_exceptiontable"),
     *("co_qualname", "co_firstlineno", "co_linetable"),  # which error messages quote
 )
@@ -36,7 +36,8 @@ class Fingerprint:
 
     Attributes
     ----------
-    digest : str
+    digest, meaning : str
+        The second leaves out the arrays' layouts, which pickling may change.
     codes, arrays : list
         Those that were reached.
     files : list of str
@@ -52,9 +53,17 @@ class Fingerprint:
         self._names: set[str] = set()  # any of which may be looked up on a module
         self._modules: list[ModuleType] = []
         self._called: list[FunctionType] = []  # plain ones, which Numba must have been taught
+        self._overloads: set[Any] = set()  # that may read the user's values
         self._add(arguments)
         self._add_what_names_reach()
+        self.meaning = self._hash.hexdigest()
+        self._write([(each.flags.c_contiguous, each.flags.fnc) for each in self.arrays])
         self.digest = self._hash.hexdigest()
+
+    def forget_overloads(self) -> None:
+        """Numba remembers what each `@overload` returned, which may have been for other globals."""
+        for template in self._overloads:
+            template._impl_cache.clear()
 
     def _write(self, *parts: object) -> None:
         self._hash.update(repr(parts).encode())
@@ -62,9 +71,9 @@ class Fingerprint:
     def _add(self, value: Any) -> None:
         if type(value) in _LITERALS or isinstance(value, np.dtype) or _is_numba_type(value):
             self._write(type(value), value)
+            self._names.update([value] if type(value) is str else ())  # as `getattr` would use it
         elif isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-            flags = value.flags
-            self._write(type(value), value.dtype, value.shape, flags.c_contiguous, flags.fnc)
+            self._write(type(value), value.dtype, value.shape)
             self._hash.update(value.tobytes())
             self.arrays += [value] if isinstance(value, np.ndarray) else []
         elif isinstance(value, tuple | list | dict | frozenset):
@@ -105,8 +114,9 @@ class Fingerprint:
     def _add_code(self, code: CodeType) -> None:
         self.codes.append(code)
         self.files += [] if code.co_filename in self.files else [code.co_filename]
-        self._names.update(code.co_names, [each for each in code.co_consts if type(each) is str])
-        self._add((self.files.index(code.co_filename), *_CODE_FIELDS(code)))
+        self._names.update(code.co_names)
+        self._write(self.files.index(code.co_filename), *_CODE_FIELDS(code))
+        self._add(code.co_consts)
 
     def _add_function(self, function: FunctionType) -> None:
         try:
@@ -127,7 +137,8 @@ class Fingerprint:
                 done.add((owner, name))
                 taught.append(target)
                 self._called += [value] if type(value) is FunctionType else []
-                self._add((name, value))
+                self._write(name)
+                self._add(value)
         known = {*map(id, taught)}
         if any(id(each) not in known and not _versioned_name(each) for each in self._called):
             raise Unknowable
@@ -149,9 +160,12 @@ class Fingerprint:
             target, is_numbas = template.key, _package(overload.__module__) in ("numba", "fastpg")
             name = getattr(template, "_attr", None) or getattr(target, "__name__", "")
             is_reached = id(target) in self._reached
+            if name.endswith("getattr"):  # Numba's own, which freezes a module's attribute
+                self._overloads.add(template)
             if is_numbas and is_reached and not _versioned_name(target):  # `register_jitable`
                 yield id(template), name, template._jit_options, target
             elif not is_numbas and (is_reached or name in self._names):
+                self._overloads.add(template)
                 yield id(template), name, (overload, getattr(template, "_jit_options", 0)), target
 
 

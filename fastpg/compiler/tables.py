@@ -1,6 +1,7 @@
 """Global arrays that Numba would point into, where it copies the others into the machine code."""
 
 import hashlib
+from collections.abc import Iterable
 
 import llvmlite.binding as llvm
 
@@ -24,3 +25,8 @@ def frozen(array: Array) -> tuple[str, Array]:
     table = _tables.setdefault(symbol, copy)
     llvm.add_symbol(symbol, table.ctypes.data)
     return symbol, table
+
+
+def named(symbols: Iterable[str]) -> list[Array]:
+    """The frozen arrays for which any of these symbols stand."""
+    return [_tables[symbol] for symbol in symbols if symbol in _tables]

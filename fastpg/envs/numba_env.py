@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
@@ -164,15 +164,9 @@ class NumbaEnv(CompiledEnv):
                 raise ValueError(f"the metric {name!r} must be one number, not {dtype.shape}")
         return fields
 
-    def __copy__(self) -> Self:
-        """It shares the compiled code, and the params."""
-        twin = object.__new__(type(self))
-        CompiledEnv.__setstate__(twin, self.__getstate__())
-        return twin
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        super().__setstate__(state | {"_kernels": self._compile()})
+        super().__setstate__(state | {"_kernels": self._compile(earlier=self._kernels)})
 
     def open(self, count: int) -> Instances:
         """Create `count` instances for a rollout to step."""
@@ -212,7 +206,7 @@ class NumbaEnv(CompiledEnv):
             )
         return whole_number("the state's size", self._state.itemsize // WORD, most=MAX_STATE_SIZE)
 
-    def _compile(self) -> UserKernels:
+    def _compile(self, earlier: UserKernels | None = None) -> UserKernels:
         space, is_structured = self.observation_space, self.observation_format.structured
         described = {
             "observe_rng": self._observe_rng,
@@ -228,6 +222,7 @@ class NumbaEnv(CompiledEnv):
             (choices_in(space), str(space)) if is_structured else None,
             described,
             check_bounds=self._check_bounds,
+            earlier=earlier,
         )
 
 

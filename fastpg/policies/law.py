@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,7 +45,7 @@ class Law(Layers):
         self.mean, self.table, self.sample_seconds = mean, False, 3e-8
         self.size, self.memory_size = len(parameters.start), memory_size
         self._names, self._shape = parameters.names, self._shape_for(distribution)
-        self._compiled = _Compiled()
+        self._compiled: UserKernels | None = None
 
     @property
     def is_linear(self) -> bool:
@@ -86,10 +86,10 @@ class Law(Layers):
 
     @property
     def _kernels(self) -> UserKernels:
-        if not self._compiled:
-            named = named_tuple(self._names) if self._names else None
-            self._compiled.append(user_kernels("laws.users", self.mean, self._shape, named))
-        return self._compiled[0]
+        if not (self._compiled and self._compiled.can_run):
+            arguments = self.mean, self._shape, named_tuple(self._names) if self._names else None
+            self._compiled = user_kernels("laws.users", *arguments, earlier=self._compiled)
+        return self._compiled
 
     def is_constant(self, params: Array) -> bool:
         """Even with parameters of 0, it may do anything."""
@@ -117,16 +117,6 @@ class Law(Layers):
 @functools.cache
 def _law_pass(name: str, dtype: np.dtype[Any], shape: LawShape) -> int:
     return kernel("laws.law_pass", name, shape).address(*pass_arguments(name, dtype))
-
-
-class _Compiled(list[UserKernels]):
-    """Machine code, which copies share and other processes make for themselves."""
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Compiled, ()
 
 
 class FunctionPolicy(Policy):
