@@ -78,8 +78,8 @@ class Fingerprint:
             self.arrays += [value] if isinstance(value, np.ndarray) else []
         elif isinstance(value, tuple | list | dict | frozenset):
             self._add(type(value))
-            self._write(len(value))
-            items = value.items() if isinstance(value, dict) else value
+            self._write(len(value), *(value if isinstance(value, dict) else ()))
+            items = value.values() if isinstance(value, dict) else value
             for item in sorted(items, key=repr) if isinstance(value, frozenset) else items:
                 self._add(item)
         elif id(value) in self._reached:
