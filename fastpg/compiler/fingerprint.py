@@ -37,7 +37,7 @@ class Fingerprint:
     Attributes
     ----------
     digest, meaning : str
-        The second leaves out the arrays' layouts, which pickling may change.
+        The second leaves out what pickling may change: arrays' layouts, and the code's files.
     codes, arrays : list
         Those that were reached.
     files : list of str
@@ -47,7 +47,6 @@ class Fingerprint:
     def __init__(self, arguments: object) -> None:
         self.codes: list[CodeType] = []
         self.arrays: list[Array] = []
-        self.files: list[str] = []
         self._hash = hashlib.sha256()
         self._reached: dict[int, tuple[int, object]] = {}  # by id, in order
         self._names: set[str] = set()  # any of which may be looked up on a module
@@ -57,6 +56,8 @@ class Fingerprint:
         self._add(arguments)
         self._add_what_names_reach()
         self.meaning = self._hash.hexdigest()
+        self.files = list(dict.fromkeys(code.co_filename for code in self.codes))
+        self._write([self.files.index(code.co_filename) for code in self.codes])
         self._write([(each.flags.c_contiguous, each.flags.fnc) for each in self.arrays])
         self.digest = self._hash.hexdigest()
 
@@ -113,9 +114,8 @@ class Fingerprint:
 
     def _add_code(self, code: CodeType) -> None:
         self.codes.append(code)
-        self.files += [] if code.co_filename in self.files else [code.co_filename]
         self._names.update(code.co_names)
-        self._write(self.files.index(code.co_filename), *_CODE_FIELDS(code))
+        self._write(*_CODE_FIELDS(code))
         self._add(code.co_consts)
 
     def _add_function(self, function: FunctionType) -> None:

@@ -22,8 +22,7 @@ class UserKernels:
         self, objects: list[MachineCode], places: dict[int, Place], known: Fingerprint | None
     ) -> None:
         self.objects, self.places, self.can_run = objects, places, True
-        # Fingerprints can be compared only within one release.
-        self.meanings = {cache.source_digest(): known.meaning} if known else {}
+        self.meaning = known.meaning if known else None
 
     @functools.cached_property
     def addresses(self) -> tuple[int, ...]:
@@ -36,10 +35,12 @@ class UserKernels:
         is_portable = self.can_run and all(each.is_portable for each in self.objects)
         objects, build = (self.objects, cache.build_digest()) if is_portable else ([], None)
         needed = tables.named(name for each in objects for name in each.imports)
-        return objects, self.places, self.meanings, build, needed
+        return objects, self.places, self.meaning, cache.source_digest(), build, needed
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.objects, self.places, self.meanings, build, needed = state
+        self.objects, self.places, meaning, release, build, needed = state
+        # Fingerprints can be compared only within one release.
+        self.meaning = meaning if release == cache.source_digest() else None
         self.can_run = build == cache.build_digest()
         for table in needed if self.can_run else ():
             tables.frozen(table)
@@ -59,16 +60,13 @@ def user_kernels(
 ) -> UserKernels:
     """The kernels that `name(code, *arguments)` in `fastpg.kernels` compiles with a `UserCode`.
 
-    They are the `earlier` ones if those can run here, and must otherwise mean the same.
+    They must mean the same as any `earlier` ones, which came from a machine of another kind.
     """
-    if earlier and earlier.can_run:
-        return earlier
     try:
         known = Fingerprint((name, check_bounds, arguments))
     except Unknowable:
         known = None
-    meant = earlier and earlier.meanings.get(cache.source_digest())
-    if known and meant and known.meaning != meant:
+    if known and earlier and earlier.meaning not in (None, known.meaning):
         raise ValueError(
             "this copy of a simulator or law must be compiled again here, but its functions or the "
             "globals that they read differ from the original's; keep what varies in params"

@@ -166,7 +166,8 @@ class NumbaEnv(CompiledEnv):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        super().__setstate__(state | {"_kernels": self._compile(earlier=self._kernels)})
+        kernels = self._kernels if self._kernels.can_run else self._compile(earlier=self._kernels)
+        super().__setstate__(state | {"_kernels": kernels})
 
     def open(self, count: int) -> Instances:
         """Create `count` instances for a rollout to step."""
