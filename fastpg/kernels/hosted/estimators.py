@@ -99,7 +99,10 @@ def _pass(
     describe: Callable[[Extent, Call], Series],
     usual: Sequence[Forms] = (USUAL_FORMS,),
 ) -> Run:
-    along, across = (jit(sweep(recurrence, way, usual)) for way in (ANY_STRIDE, ACROSS))
+    """A known stride makes a scan faster, and 1 is the commonest: one sequence, or time last."""
+    along_one, along, across = (
+        jit(sweep(recurrence, way, usual)) for way in (1, ANY_STRIDE, ACROSS)
+    )
 
     @inline
     def series_of(extent: Extent, call: Call) -> Series:
@@ -108,6 +111,8 @@ def _pass(
     @jit
     def run(extent: Extent, call: Call) -> int:
         alone, series = Task(number=0, total=1, worker=0, poll=0, job=0), series_of(extent, call)
+        if extent.inner == 1:
+            return along_one(alone, extent, series)
         if extent.inner < SCAN_WIDTH:
             return along(alone, extent, series)
         return across(alone, extent, series)
