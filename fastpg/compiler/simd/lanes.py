@@ -114,10 +114,10 @@ def _access[Results: tuple[Lanes, ...]](
 
 
 @inline
-def prefetch(source: Pointer, level: int = 1) -> None:
+def prefetch(source: Pointer, level: int = 1, to_write: bool = False) -> None:
     """Start fetching a line into this level of the cache. The address need not be valid."""
-    address = as_address(source).ir
-    call_named("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(4 - level), INT32(1))
+    hints = INT32(int(to_write)), INT32(4 - level), INT32(1)
+    call_named("llvm.prefetch.p0", ir.VoidType(), as_address(source).ir, *hints)
 
 
 @elementwise

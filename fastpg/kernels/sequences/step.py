@@ -69,8 +69,7 @@ class Step(Walk):
 
     def store(self, target: Source, result: Lanes) -> None:
         def put(known: Pointer) -> tuple[()]:
-            if not self._route.prefetching:
-                self._look_ahead(known)
+            self._look_ahead(known, to_write=True)
             store(known + self.at, result, self.inside)
             return ()
 
@@ -164,13 +163,13 @@ class Step(Walk):
         self._look_ahead(source)
         return load(source + self.at, self.inside, SCAN_WIDTH)
 
-    def _look_ahead(self, array: Pointer) -> None:
+    def _look_ahead(self, array: Pointer, *, to_write: bool = False) -> None:
         """The hardware foresees neither the jump to the next row, nor masked accesses."""
         if self._route.prefetching or self.inside is not None:
             distance = self.extent.inner if self._route.prefetching else 16 * SCAN_WIDTH
             ahead = array + (self.at + distance * (1 if self._route.forward else -1))
             for line in range(0, SCAN_WIDTH, CACHE_LINE // array.itemsize):
-                prefetch(ahead + line)
+                prefetch(ahead + line, to_write=to_write)
 
     def _checked(
         self, source: Source, fault: int, parse: Callable[[Known], tuple[Lanes, Lanes]]
