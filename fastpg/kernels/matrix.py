@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fastpg.compiler import machine
-from fastpg.compiler.simd.decorators import inline, jit
+from fastpg.compiler.simd.decorators import inline, jit, spliced
 from fastpg.compiler.simd.lanes import (
     LANES,
     Lanes,
@@ -24,7 +24,8 @@ from fastpg.compiler.simd.values import BOOL, Pointer, branch, coerce, shuffle
 
 # In bytes. A wide tile's four rows of sums take half of the vector registers.
 _NARROW, _WIDE = (64, 256) if machine.has_avx512() else (32, 64)
-
+# Where each term is on a cache line of its own, more than this many would evict one another.
+_TERMS_AT_ONCE = 64
 
 _Pointers = tuple[Pointer[float], ...]
 _Vectors = tuple[Lanes, ...]
@@ -115,6 +116,18 @@ def _elements_in(size: int, like: Pointer[float]) -> int:
 
 @jit
 def multiply(product: Product) -> None:
+    out, left, right, rows, columns, depth, accumulate = product
+    parts = max(depth // _TERMS_AT_ONCE, 1) if left.column_stride > 1 else 1
+    for part in range(parts):
+        first = part * _TERMS_AT_ONCE
+        terms = _TERMS_AT_ONCE if part < parts - 1 else depth - first
+        lefts = Strided(left.data + first * left.column_stride, left.row_stride, left.column_stride)
+        rights = Rows(right.data + first * right.stride, right.stride)
+        _by_tiles(Product(out, lefts, rights, rows, columns, terms, accumulate or part > 0))
+
+
+@spliced
+def _by_tiles(product: Product) -> None:
     column = 0
     while column + _elements_in(_WIDE, product.out.data) <= product.columns:
         for row in range(0, product.rows, 4):
