@@ -1,6 +1,6 @@
 """Episodes that ImportanceSamplingPG needs with a network, against peers and with parts removed.
 
-Every run has one core. The seeds played no part in choosing the defaults.
+Every run that counts episodes has one core. The seeds played no part in choosing the defaults.
 """
 
 import functools
@@ -129,6 +129,16 @@ def test_against_peer(report, peer, patience, target):
     report(f"{episodes:.1f}x our episodes (target {target}), {time:.1f}x our time an episode")
     assert episodes >= target
     assert peer != "DroQ" or time >= 10
+
+
+def test_two_threads(race):
+    def learn_on(threads):
+        usual = fastpg.get_num_threads()
+        fastpg.set_num_threads(threads)
+        fastpg.ImportanceSamplingPG("Pendulum-v1", hidden=(64, 64), seed=0).learn(episodes=2)
+        fastpg.set_num_threads(usual)
+
+    race(lambda: learn_on(2), {"one thread": lambda: learn_on(1)}, rounds=3)
 
 
 @pytest.mark.parametrize("name", ["Pendulum", "swing-up", "InvertedPendulum"])
