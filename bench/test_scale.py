@@ -2,6 +2,7 @@
 
 import functools
 import time
+from unittest import mock
 
 import distributed
 import gymnasium
@@ -11,6 +12,7 @@ from processes import python
 
 import fastpg
 from fastpg.algorithms.catalog import ALGORITHMS
+from fastpg.learning.critics import least_squares
 
 
 @pytest.mark.parametrize("budget", [{"episodes": 10}, {"steps": 256}], ids=str)
@@ -79,3 +81,41 @@ def test_ten_times_the_size(report, name):
     for sizes in ([(1000, 20, 10), (10_000, 20, 10)], [(4, 10**5, 2), (4, 10**6, 2)]):
         small, large = (min(seconds(*size) for _ in range(3)) for size in sizes)
         report(f"{large / small:.1f} times, to {large:.3g} s at {sizes[1]}")
+
+
+def rod(probes=150):
+    """Hold the middle of a rod at 400 K from a heater at one end, by many noisy thermometers."""
+
+    def reset(state, params, rng):
+        state[:] = rng.uniform(320, 450)
+
+    def step(state, action, params, rng):
+        flows = 0.4 * (state[:-1] - state[1:])
+        state[:-1] -= flows
+        state[1:] += flows
+        state[0] += action[0] / 50
+        state -= 0.02 * (state - 290)
+        return -abs(state[2] - 400), False
+
+    def observe(state, params, out, rng):
+        for probe in range(probes):
+            out[probe] = state[probe * len(state) // probes] + rng.normal(0, 2)
+
+    box = gymnasium.spaces.Box
+    spaces = {"observation_space": box(0, 1000, (probes,)), "action_space": box(0, 2000, (1,))}
+    return fastpg.NumbaEnv(reset, step, observe=observe, **spaces, state_size=5, max_steps=60)
+
+
+def test_a_wide_critic_against_the_exact_solver(report):
+    """The rod played no part in designing the wide critic."""
+    env, medians = rod(), []
+    for name, most in (("wide", 0), ("exact", 10**6)):
+        with mock.patch.object(least_squares, "_MOST_SOLVED_EXACTLY", most):
+            agents = [fastpg.AdvantagePG(env, seed=seed) for seed in range(10)]
+        untrained = agents[0].evaluate(deterministic=True, seed=0).mean()
+        for agent in agents:
+            agent.learn(episodes=1000)
+        returns = np.sort([each.evaluate(deterministic=True, seed=0).mean() for each in agents])
+        report(f"{name}: {returns.round()}, median {np.median(returns):.0f}, from {untrained:.0f}")
+        medians.append(np.median(returns))
+    assert medians[0] - untrained >= 0.9 * (medians[1] - untrained) > 0
