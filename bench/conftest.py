@@ -10,6 +10,8 @@ import timeit
 
 import pytest
 
+import fastpg
+
 ROWS = []
 SECONDS_PER_TURN = 0.01
 
@@ -41,6 +43,14 @@ def duration(seconds):
 def report(request):
     """Adds a line to the table."""
     return lambda text: ROWS.append((request.node.name.removeprefix("test_"), text))
+
+
+@pytest.fixture
+def threads():
+    """Sets fastpg's number of threads for one benchmark."""
+    usual = fastpg.get_num_threads()
+    yield fastpg.set_num_threads
+    fastpg.set_num_threads(usual)
 
 
 @pytest.fixture

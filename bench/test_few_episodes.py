@@ -131,12 +131,10 @@ def test_against_peer(report, peer, patience, target):
     assert peer != "DroQ" or time >= 10
 
 
-def test_two_threads(race):
-    def learn_on(threads):
-        usual = fastpg.get_num_threads()
-        fastpg.set_num_threads(threads)
+def test_two_threads(race, threads):
+    def learn_on(count):
+        threads(count)
         fastpg.ImportanceSamplingPG("Pendulum-v1", hidden=(64, 64), seed=0).learn(episodes=2)
-        fastpg.set_num_threads(usual)
 
     race(lambda: learn_on(2), {"one thread": lambda: learn_on(1)}, rounds=3)
 

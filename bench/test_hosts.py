@@ -20,18 +20,11 @@ def from_njit(rewards, values, terminated, last_value, axis):
     return kernels.gae(rewards, values, 0.99, 0.95, terminated, last_value=last_value, axis=axis)
 
 
-@pytest.fixture
-def one_thread():
-    usual = fastpg.get_num_threads()
-    fastpg.set_num_threads(1)
-    yield
-    fastpg.set_num_threads(usual)
-
-
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("host", ["njit", "c"])
-def test_gae(race, one_thread, host, dtype, shape):
+def test_gae(race, threads, host, dtype, shape):
+    threads(1)
     steps, sequences, axis = shape
     rng, size = np.random.default_rng(0), (sequences, steps) if axis else (steps, sequences)
     arrays = [rng.normal(size=size).astype(dtype) for _ in range(2)]

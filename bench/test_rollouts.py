@@ -64,17 +64,15 @@ def test_rollout(race, kind, num_envs, steps):
     ids=["1024-128", "1000-1000", "episodes"],
 )
 @pytest.mark.parametrize("kind", HIDDEN)
-def test_two_threads(race, kind, budget):
+def test_two_threads(race, threads, kind, budget):
     policy = fastpg.CategoricalPolicy("CartPole-v1", hidden=HIDDEN[kind], seed=0)
 
-    def on(threads):
-        fastpg.set_num_threads(threads)
+    def on(count):
+        threads(count)
         return fastpg.rollout("CartPole-v1", policy, seed=0, **budget)
 
-    usual = fastpg.get_num_threads()
     np.testing.assert_array_equal(on(1).observations, on(2).observations)
     race(lambda: on(2), {"one thread": lambda: on(1)}, target=1.7, steps=len(on(1)), rounds=21)
-    fastpg.set_num_threads(usual)
 
 
 @pytest.mark.parametrize("budget", ["steps=20_000, num_envs=1000", "episodes=1_000_000"])
