@@ -140,9 +140,12 @@ def test_importing_and_calling_load_no_heavy_library(run_python):
     assert run_python(code, "call") == "set()\n"
 
 
-@pytest.mark.parametrize("size", [1e-200, 1e200])
+@pytest.mark.parametrize("size", [5e-324, 1e-305, 1e-200, 1e200, 5e307])
 def test_advantages_of_any_size_normalise(size):
     np.testing.assert_allclose(fastpg.normalize_advantages([size, 3 * size]), [-1, 1])
+    rows = [[-3 * size, 3 * size, np.nan], [1, 2, 3e307]]
+    result = fastpg.normalize_advantages(rows, mask=[[1, 1, 0]] * 2, axis=1)
+    np.testing.assert_allclose(result, [[-1, 1, 0]] * 2)
 
 
 def test_out_may_interleave_but_not_overlap_itself():

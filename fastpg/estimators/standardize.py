@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from fastpg.compiler.simd.lanes import Lanes
     from fastpg.kernels.sequences.step import Step
 
+_TINY = 1e-300
+
 
 def _deviation(step: Step) -> Lanes:
     """From a centre and times a scale, which ride in the slots of `last_value` and `counts`."""
@@ -62,6 +64,16 @@ def normalize_advantages(
     array = as_array("advantages", advantages)
     if not array.ndim:
         raise ValueError("advantages must be an array, not a single number")
+    result, is_in_range = _normalized(array, mask, axis)
+    if not is_in_range and array.dtype.kind == "f":  # scaling by a power of 2 is exact
+        live = array if mask is None else np.where(as_array("mask", mask), array, 0)
+        _, exponent = np.frexp(np.abs(live).max(axis, keepdims=True, initial=0))
+        result, _ = _normalized(np.ldexp(live, -exponent), mask, axis)
+    return like(advantages, result)
+
+
+def _normalized(array: Array, mask: ArrayLike | None, axis: int | None) -> tuple[Array, bool]:
+    """Also says whether the sums surely kept clear of both ends of float64's range."""
     layout = layout_of("advantages", array, 0 if axis is None else axis)
     out = allocate(layout.stored_shape, result_type(array))
     values = layout.numbers("advantages", array)
@@ -75,12 +87,15 @@ def normalize_advantages(
         current = series._replace(last_value=centre, counts=scale, options=(absolute, squared))
         return groups.totals(_deviation_sums, current) / counts
 
-    with np.errstate(invalid="ignore"):  # NaN in, NaN out
+    is_in_range = True
+    with np.errstate(invalid="ignore", over="ignore"):  # NaN in, NaN out
         centre += mean()
         centre += mean()  # removes the first round's rounding, so equal values cancel
         if values.dtype == np.float64:  # whose squares could leave the range
-            scale /= np.maximum(mean(absolute=1.0), 1e-300)
+            size = mean(absolute=1.0)
+            is_in_range = bool(((size > _TINY) & (size < 1 / _TINY)).all())
+            scale /= np.maximum(size, _TINY)
         spread = np.sqrt(mean(squared=1.0))
         scale /= np.where(spread == 0, 1, spread)
     groups.sweep(_standardized, series._replace(last_value=centre, counts=scale, outputs=(out,)))
-    return like(advantages, layout.restored(out))
+    return layout.restored(out), is_in_range
