@@ -24,8 +24,9 @@ from fastpg.compiler.simd.values import BOOL, Pointer, branch, coerce, shuffle
 
 # In bytes. A wide tile's four rows of sums take half of the vector registers.
 _NARROW, _WIDE = (64, 256) if machine.has_avx512() else (32, 64)
-# Where each term is on a cache line of its own, more than this many would evict one another.
-_TERMS_AT_ONCE = 64
+# Where each term is on a cache line of its own, many would evict one another. The last part also
+# takes what is left over.
+_TERMS_PER_PART = 64
 
 _Pointers = tuple[Pointer[float], ...]
 _Vectors = tuple[Lanes, ...]
@@ -117,10 +118,10 @@ def _elements_in(size: int, like: Pointer[float]) -> int:
 @jit
 def multiply(product: Product) -> None:
     out, left, right, rows, columns, depth, accumulate = product
-    parts = max(depth // _TERMS_AT_ONCE, 1) if left.column_stride > 1 else 1
+    parts = max(depth // _TERMS_PER_PART, 1) if left.column_stride > 1 else 1
     for part in range(parts):
-        first = part * _TERMS_AT_ONCE
-        terms = _TERMS_AT_ONCE if part < parts - 1 else depth - first
+        first = part * _TERMS_PER_PART
+        terms = _TERMS_PER_PART if part < parts - 1 else depth - first
         lefts = Strided(left.data + first * left.column_stride, left.row_stride, left.column_stride)
         rights = Rows(right.data + first * right.stride, right.stride)
         _by_tiles(Product(out, lefts, rights, rows, columns, terms, accumulate or part > 0))
