@@ -38,3 +38,21 @@ def test_sums_along_time(name, masked):
     for shape in SHAPES:
         keywords = {"axis": 0, "mask": rng.random(shape) < 0.8 if masked else None}
         assert_order_does_not_matter(getattr(fastpg, name), [rng.normal(size=shape)], keywords)
+
+
+@every_estimator
+@pytest.mark.parametrize("shape", [(40, 3, 1), (9, 21, 1), (9, 7, 3), (3, 5, 19)], ids=str)
+def test_neighbours_leave_no_trace(name, count, options, shape):
+    """A last vector runs on into the next sequence, or overlaps the vector before it."""
+    arrays, keywords = problem(np.random.default_rng(0), shape, count, 1, masked=False)
+    function = functools.partial(getattr(fastpg, name), **options)
+    for array in arrays:
+        array[::2] = np.nan
+    memory = np.full((2, shape[0] + 2, *shape[1:]), 7.0)
+    out = tuple(memory[:, 1:-1]) if name == "vtrace" else memory[0, 1:-1]
+    together = np.array(function(*arrays, **keywords, out=out))
+    assert (memory[:, [0, -1]] == 7).all()
+    for slab in (slice(index, index + 1) for index in range(shape[0])):
+        own = {key: each[slab] if np.ndim(each) else each for key, each in keywords.items()}
+        alone = function(*(array[slab] for array in arrays), **own)
+        np.testing.assert_array_equal(together[..., slab, :, :], alone)

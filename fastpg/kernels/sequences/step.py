@@ -21,9 +21,9 @@ from fastpg.compiler.simd.lanes import (
     where,
 )
 from fastpg.compiler.simd.memory import CACHE_LINE
-from fastpg.compiler.simd.values import INT64, Address, Operand, Pointer, as_value, branch
+from fastpg.compiler.simd.values import INT64, Address, Operand, Pointer, Value, as_value, branch
 from fastpg.kernels.sequences.forms import Known, Source, is_present, may_be_absent, using
-from fastpg.kernels.sequences.walk import Route, Walk, lanes, nowhere, scaled
+from fastpg.kernels.sequences.walk import Route, Walk, lanes, nowhere
 from fastpg.records import LAST_VALUE_SLOT, SCAN_WIDTH, Extent, Series
 
 
@@ -34,9 +34,6 @@ class Step(Walk):
     and those that are not `live` are masked or beyond it. Either is None if it holds for all lanes.
     `counted` lanes are both, and it is never None.
     """
-
-    # Recurrences reach these through the step, so that their modules need not import Numba.
-    scaled = staticmethod(scaled)
 
     def __init__(
         self,
@@ -49,7 +46,8 @@ class Step(Walk):
         inside: Lanes | None,
         faults: Lanes,
     ) -> None:
-        super().__init__(route, slots, free, None)
+        super().__init__(route, slots, free, series.terminated is series.truncated is None)
+        # Recurrences reach these through the step, so that their modules need not import Numba.
         self.where, self.minimum, self.floor = where, minimum, floor
         self.series, self.extent, self.faults = series, extent, faults
         self.at, self.inside = at, inside
@@ -127,7 +125,7 @@ class Step(Walk):
     @cached_property
     def stops(self) -> Lanes:
         """Whether credit stops after this step. Only a backward walk knows the last step."""
-        return self.ended | (self.carried(1) == 0)
+        return self.ended | self.is_first()
 
     @cached_property
     def next_value(self) -> Lanes:
@@ -142,7 +140,7 @@ class Step(Walk):
         if may_be_absent(series.last_value):
             self.report(records.NO_LAST_VALUE, needed & ~has_last & self.stops & ~self.ended)
         following = self.carried(0 if series.values is None else self.value, LAST_VALUE_SLOT)
-        return where(has_next, self.given_next_value, following)
+        return where(as_value(is_present(series.next_values)), self.given_next_value, following)
 
     @cached_property
     def given_next_value(self) -> Lanes:
@@ -155,7 +153,7 @@ class Step(Walk):
     @cached_property
     def target(self) -> Lanes:
         """r + gamma V'."""
-        return scaled(self.gamma, self.next_value, self.reward, ~self.terminated)
+        return self.scaled(self.gamma, self.next_value, self.reward, ~self.terminated)
 
     def _load(self, source: Known) -> Operand:
         if not isinstance(source, Pointer):
@@ -193,6 +191,9 @@ class Step(Walk):
         return self._checked(source, fault, parse)
 
     def _fraction(self, source: Source, fault: int) -> Lanes:
+        if isinstance(source, Value):  # stays one number, which a branch can test
+            return source
+
         def parse(known: Known) -> tuple[Lanes, Lanes]:
             number = self.read(known)
             is_checked = isinstance(known, Address)  # callers check a lone number

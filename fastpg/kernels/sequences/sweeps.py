@@ -7,7 +7,6 @@ along    a few interleaved sequences, as a parallel scan
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,26 +24,9 @@ from fastpg.compiler.simd.lanes import (
     where,
 )
 from fastpg.compiler.simd.memory import share, stack_array
-from fastpg.compiler.simd.values import (
-    BYTE,
-    FLOAT64,
-    INT64,
-    Pointer,
-    Value,
-    branch,
-    coerce,
-    loop,
-    pointer_at,
-)
-from fastpg.kernels.sequences.forms import (
-    USUAL_FORMS,
-    Forms,
-    Known,
-    has_forms,
-    using,
-    with_forms,
-)
-from fastpg.kernels.sequences.step import Step
+from fastpg.compiler.simd.values import BYTE, FLOAT64, INT64, Pointer, coerce, pointer_at
+from fastpg.kernels.sequences.bodies import Bodies, Stretch
+from fastpg.kernels.sequences.forms import USUAL_FORMS, Forms, Known, is_present, using, with_forms
 from fastpg.kernels.sequences.walk import Route, lanes
 from fastpg.records import (
     ACROSS,
@@ -56,21 +38,10 @@ from fastpg.records import (
     TOTAL_SLOT,
     WIDEST_CHUNK,
     Extent,
-    Loose,
     Series,
     Task,
 )
 from fastpg.records.estimators import Recurrence
-
-
-class _Stretch(NamedTuple):
-    """Vectors, `jump` apart. In those after the `full` ones, only some lanes hold data."""
-
-    at: int
-    jump: int
-    vectors: int
-    full: int
-    inside: Callable[[int], Lanes]
 
 
 @inline
@@ -87,6 +58,12 @@ def _combined(faults: Lanes) -> int:
 @inline
 def _between(low: int, high: int) -> Lanes:
     return first_lanes(high, SCAN_WIDTH) & ~first_lanes(low, SCAN_WIDTH)
+
+
+@inline
+def _drawn_back(column: int, width: int) -> int:
+    """A row's last vector overlaps the one before it, and repeats its work, so as to be full."""
+    return minimum(column, width - SCAN_WIDTH)
 
 
 @inline
@@ -129,49 +106,20 @@ def sweep(
         for slot in range(slot_count):
             store(slots + slot * slot_size, *using(named.get(slot), initial))
 
-    def visit(
-        series: Series, extent: Extent, slots: Pointer, stretch: _Stretch, faults: Lanes
-    ) -> Lanes:
-        """Apply the recurrence to each vector of a stretch."""
+    def visit(series: Series, extent: Extent, stretch: Stretch, faults: Lanes) -> Lanes:
         route = Route(stride_in(extent), forward, traversal == ACROSS, slot_size)
-        free, options = range(NAMED_SLOTS, slot_count), series.options
-
-        def apply(known: Series, is_full: bool, index: int, faults: Lanes) -> Lanes:
-            at, inside = stretch.at + index * stretch.jump, stretch.inside(index)
-            own = slots + index * SCAN_WIDTH if traversal == ACROSS else slots
-            step = Step(route, free, own, known, extent, at, None if is_full else inside, faults)
-            recurrence.visit(step, **dict(zip(recurrence.options, options, strict=True)))
-            return step.faults
-
-        # Bodies for different forms use the slots differently, so one must take the whole stretch.
-        is_full = not any(isinstance(each, Loose) for each in series)
-        quick = coerce(stretch.full if is_full else stretch.vectors, INT64)
-
-        def first_fitting(choices: Sequence[Forms]) -> tuple[Value, Lanes]:
-            """How many vectors it took, and the faults."""
-            if not choices:
-                return coerce(0, INT64), faults
-            body = functools.partial(apply, with_forms(series, choices[0]), is_full)
-            return branch(
-                has_forms(series, choices[0]),
-                lambda: (quick, loop(0, quick, body, faults)),
-                lambda: first_fitting(choices[1:]),
-            )
-
-        done, faults = first_fitting(usual)
-        return loop(
-            done, stretch.vectors, functools.partial(apply, with_forms(series), False), faults
-        )
+        return Bodies(recurrence, route, extent, stretch).visit(series, usual, faults)
 
     @inline
     def visit_row(
         series: Series, extent: Extent, slots: Pointer, at: int, width: int, faults: Lanes
     ) -> Lanes:
-        def inside(index: int) -> Lanes:
-            return first_lanes(width - index * SCAN_WIDTH, SCAN_WIDTH)
+        def place(index: int) -> int:
+            return at + _drawn_back(index * SCAN_WIDTH, width)
 
-        count, full = (width + SCAN_WIDTH - 1) // SCAN_WIDTH, width // SCAN_WIDTH
-        return visit(series, extent, slots, _Stretch(at, SCAN_WIDTH, count, full, inside), faults)
+        count = (width + SCAN_WIDTH - 1) // SCAN_WIDTH
+        row = Stretch(count, count, place, lambda index: slots + index * SCAN_WIDTH)
+        return visit(series, extent, row, faults)
 
     @inline
     def visit_strip(
@@ -180,21 +128,29 @@ def sweep(
         slots: Pointer,
         at: int,
         size: int,
-        width: int,
+        ahead: int,
         faults: Lanes,
     ) -> Lanes:
-        """Of the `size` elements from `at`. In rows wider than a vector, only `width` of each."""
+        """Of the `size` elements from `at`. In rows wider than a vector, only a vector of each.
+
+        The last vector may run on into those `ahead`, which this task is yet to write. Its spare
+        lanes then need no mask, unless they would join a total or say where a step is closed up to.
+        """
         jump = maximum(inner_in(extent), SCAN_WIDTH)
+
+        def place(index: int) -> int:
+            return at + (index * jump if forward else size - (index + 1) * jump)
 
         def inside(index: int) -> Lanes:
             left = size - index * jump
             if forward:
-                return first_lanes(minimum(left, width), SCAN_WIDTH)
-            return _between(maximum(SCAN_WIDTH - left, 0), width)
+                return first_lanes(left, SCAN_WIDTH)
+            return ~first_lanes(maximum(SCAN_WIDTH - left, 0), SCAN_WIDTH)
 
-        count, full = (size + jump - 1) // jump, where(width == SCAN_WIDTH, size // jump, 0)
-        first, move = (at, jump) if forward else (at + size - jump, -jump)
-        return visit(series, extent, slots, _Stretch(first, move, count, full, inside), faults)
+        runs_on = (ahead >= SCAN_WIDTH) & ~(is_present(series.totals) | is_present(series.mask))
+        count = (size + jump - 1) // jump
+        full = where(runs_on, count, size // jump)
+        return visit(series, extent, Stretch(count, full, place, lambda _: slots, inside), faults)
 
     @inline
     def finish(series: Series, slots: Pointer, sequence: int, count: int, lag: int) -> None:
@@ -229,13 +185,13 @@ def sweep(
                 slab * extent.inner + first,
             )
             for column in range(0, width, SCAN_WIDTH):
-                begin(series, slots + column, sequence + column, 0, width - column)
+                begin(series, slots + column, sequence + _drawn_back(column, width), 0, SCAN_WIDTH)
             for visited in range(extent.steps):
                 time = visited if forward else extent.steps - 1 - visited
                 row = (slab * extent.steps + time) * extent.inner + first
                 faults = visit_row(series, extent, slots, row, width, faults)
             for column in range(0, width, SCAN_WIDTH):
-                finish(series, slots + column, sequence + column, width - column, 0)
+                finish(series, slots + column, sequence + _drawn_back(column, width), SCAN_WIDTH, 0)
         return _combined(faults)
 
     def along(task: Task, extent: Extent, series: Series) -> int:
@@ -248,25 +204,21 @@ def sweep(
             start, stop = slab * extent.steps * inner, (slab + 1) * extent.steps * inner
             if extent.starts:
                 start, stop = _word(extent.starts, slab), _word(extent.stops, slab)
-            for first in range(0, inner, SCAN_WIDTH):
-                count = minimum(inner - first, SCAN_WIDTH)
+            size = stop - start
+            ahead = 0 if extent.starts else (stop_slab - 1 - index) * size
+            for column in range(0, inner, SCAN_WIDTH):
+                first = maximum(_drawn_back(column, inner), 0)
                 sequence = 0 if extent.states else slab * inner + first
                 # A sequence's state lies in the lane that would have been visited last.
                 unused = SCAN_WIDTH - stride if forward else 0
-                begin(series, slots, sequence - unused, unused, unused + count)
+                begin(series, slots, sequence - unused, unused, unused + stride)
                 if extent.resumes:
                     exchange(extent, slots, slab, False)
-                size, width = stop - start, count if inner > SCAN_WIDTH else SCAN_WIDTH
-                faults = visit_strip(series, extent, slots, start + first, size, width, faults)
+                faults = visit_strip(series, extent, slots, start + first, size, ahead, faults)
                 if extent.states:
                     exchange(extent, slots, slab, True)
-                finish(
-                    series,
-                    slots,
-                    sequence,
-                    count,
-                    0 if inner > SCAN_WIDTH else -size & SCAN_WIDTH - 1,
-                )
+                lag = 0 if inner > SCAN_WIDTH else -size & SCAN_WIDTH - 1
+                finish(series, slots, sequence, stride, lag)
         return _combined(faults)
 
     return across if traversal == ACROSS else along

@@ -5,6 +5,8 @@ is the previous vector. Where there are few, a vector holds several steps of eac
 apart, and a recurrence over them takes log2 many shifts, because affine maps compose.
 """
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fastpg.compiler import machine
@@ -46,27 +48,41 @@ def nowhere() -> Lanes:
     return coerce(0, BOOL, SCAN_WIDTH)
 
 
-def scaled(
-    factor: Operand, value: Operand, addend: Operand = 0.0, through: Lanes | bool = True
-) -> Lanes:
-    """factor * value + addend. Unless `through`, or with a factor of 0, even a NaN is hidden."""
-    factor = lanes(factor)
-    return where((factor != 0) & through, multiply_add(factor, value, addend), addend)
-
-
 class Walk:
     """Each carrying operation takes the next free slot, which starts at 0, unless it names one.
 
-    Steps that are not `live` are passed over, as if they were not there.
+    Steps that are not `live` are passed over, as if they were not there. Where cuts are rare, a
+    branch spares the masks that they need, which are slow to make without AVX-512.
     """
 
-    def __init__(self, route: Route, slots: Pointer, free: range, live: Lanes | None) -> None:
-        self._route, self._slots, self._free, self.live = route, slots, iter(free), live
+    def __init__(self, route: Route, slots: Pointer, free: range, cuts_are_rare: bool) -> None:
+        self._route, self._slots, self._free = route, slots, iter(free)
+        self._avoids_masks = cuts_are_rare and not machine.has_avx512()
+        self.live: Lanes | None = None
         is_known = isinstance(route.stride, int)
         offsets = [distance * route.stride for distance in _DISTANCES]
         self._offsets = [each for each in offsets if not is_known or each < SCAN_WIDTH]
         self._has_one_step = not self._offsets
         self._ranks = self._in_order(lane_numbers(SCAN_WIDTH))  # 0 for the lane visited first
+
+    def scaled(
+        self, factor: Operand, value: Operand, addend: Operand = 0.0, through: Lanes | None = None
+    ) -> Lanes:
+        """factor * value + addend. Unless `through`, or with a factor of 0, it hides even a NaN."""
+
+        def added(factor: Lanes, through: Lanes) -> Lanes:
+            return where(through, multiply_add(factor, value, addend), addend)
+
+        return self._unless_zero(factor, through, added, addend)
+
+    def is_first(self) -> Lanes:
+        """Whether no live step of the sequence was visited before this one."""
+        if self.live is not None:
+            return self.carried(1) == 0
+        memory = self._slot(None)
+        is_new = as_value(memory[0] == 0)
+        memory[0] = 1
+        return (self._ranks < self._route.stride) & is_new
 
     def carried(self, value: Operand, slot: int | None = None) -> Lanes:
         """`value` as it was at the step that was visited before this one."""
@@ -83,15 +99,42 @@ class Walk:
             return carry
         return self._earlier(where(self._ranks >= SCAN_WIDTH - stride, carry, value), stride)
 
-    def accumulate(self, term: Operand, factor: Operand, through: Lanes | bool = True) -> Lanes:
+    def accumulate(self, term: Operand, factor: Operand, through: Lanes | None = None) -> Lanes:
         """x = `scaled(factor, x at the step visited before, term, through)`."""
         memory = self._slot(None)
-        term, factor = lanes(term), lanes(factor)
-        through = (factor != 0) & through
         if self.live is not None:
-            term, factor = where(self.live, term, 0), where(self.live, factor, 1)
-            through |= ~self.live
+            term, factor = where(self.live, lanes(term), 0), where(self.live, lanes(factor), 1)
+            through = None if through is None else through | ~self.live
+        scan = functools.partial(self._scan, memory, lanes(term))
+        store(memory, total := self._unless_zero(factor, through, scan, term))
+        return total
 
+    def running_sum(self, term: Operand, slot: int | None = None) -> Lanes:
+        """The sum so far, over live and other steps alike."""
+        memory = self._slot(slot)
+        term = lanes(term)
+        for offset in self._offsets:
+            term = self._added(term, offset, lanes(1), self._ranks >= offset)
+        total = term + self._spread(memory)
+        store(memory, total)
+        return total
+
+    def _unless_zero(
+        self,
+        factor: Operand,
+        through: Lanes | None,
+        use: Callable[[Lanes, Lanes], Lanes],
+        otherwise: Operand,
+    ) -> Lanes:
+        """`use(factor, through)`, with lanes cut where the factor is 0, which get `otherwise`."""
+        factor, uncut = coerce(factor, FLOAT64), ~nowhere() if through is None else through
+        if factor.width or not (through is None or self._avoids_masks):
+            return use(lanes(factor), uncut & (lanes(factor) != 0))
+        return branch(
+            factor != 0, lambda: (use(lanes(factor), uncut),), lambda: (lanes(otherwise),)
+        )[0]
+
+    def _scan(self, memory: Pointer, term: Lanes, factor: Lanes, through: Lanes) -> Lanes:
         # The cuts are kept apart from the factors, whose powers are then often the same each time.
         factors, reaches = [factor], []
         for offset in self._offsets:
@@ -108,23 +151,10 @@ class Walk:
             return (where(lanes_of(cuts), sums, multiply_add(factor, carry, sums)),)
 
         cuts = lane_bits(~through)
-        if self._has_one_step or machine.has_avx512():
-            (total,) = scan(cuts)
-        else:  # masks are slow to make, and most vectors hold no episode's end
-            no_cuts = lane_bits(nowhere())
-            (total,) = branch(as_value(cuts == 0), lambda: scan(no_cuts), lambda: scan(cuts))
-        store(memory, total)
-        return total
-
-    def running_sum(self, term: Operand, slot: int | None = None) -> Lanes:
-        """The sum so far, over live and other steps alike."""
-        memory = self._slot(slot)
-        term = lanes(term)
-        for offset in self._offsets:
-            term = self._added(term, offset, lanes(1), self._ranks >= offset)
-        total = term + self._spread(memory)
-        store(memory, total)
-        return total
+        if self._has_one_step or not self._avoids_masks:
+            return scan(cuts)[0]
+        no_cuts = lane_bits(nowhere())
+        return branch(as_value(cuts == 0), lambda: scan(no_cuts), lambda: scan(cuts))[0]
 
     def _added(self, term: Lanes, offset: int, factor: Lanes, chosen: Lanes) -> Lanes:
         """One round of a scan. With a run-time stride, those that reach too far are skipped."""
