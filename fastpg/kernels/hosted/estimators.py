@@ -41,7 +41,7 @@ def call_record(row: Estimator) -> Callable[..., Call]:
 
 
 def unchecked(row: Estimator, usual: Sequence[Forms] = (USUAL_FORMS,)) -> Run:
-    single = _pass(row.single_pass, functools.partial(_series, row), usual)
+    single = _pass(row.single_pass, functools.partial(_series, row), usual, alone=1)
     if not isinstance(row.recurrence, Windows):
         return single
     long, longest_short = _long_windows(row, row.recurrence), row.recurrence.longest_short
@@ -98,11 +98,11 @@ def _pass(
     recurrence: Recurrence,
     describe: Callable[[Extent, Call], Series],
     usual: Sequence[Forms] = (USUAL_FORMS,),
+    alone: int = ANY_STRIDE,
 ) -> Run:
-    """A known stride makes a scan faster, and 1 is the commonest: one sequence, or time last."""
-    along_one, along, across = (
-        jit(sweep(recurrence, way, usual)) for way in (1, ANY_STRIDE, ACROSS)
-    )
+    """`alone` is the traversal for one sequence, or time last. 1 is faster, but a kernel more."""
+    kernels = {way: jit(sweep(recurrence, way, usual)) for way in {alone, ANY_STRIDE, ACROSS}}
+    along_one, along, across = kernels[alone], kernels[ANY_STRIDE], kernels[ACROSS]
 
     @inline
     def series_of(extent: Extent, call: Call) -> Series:
@@ -110,11 +110,11 @@ def _pass(
 
     @jit
     def run(extent: Extent, call: Call) -> int:
-        alone, series = Task(number=0, total=1, worker=0, poll=0, job=0), series_of(extent, call)
+        task, series = Task(number=0, total=1, worker=0, poll=0, job=0), series_of(extent, call)
         if extent.inner == 1:
-            return along_one(alone, extent, series)
+            return along_one(task, extent, series)
         if extent.inner < SCAN_WIDTH:
-            return along(alone, extent, series)
-        return across(alone, extent, series)
+            return along(task, extent, series)
+        return across(task, extent, series)
 
     return run
