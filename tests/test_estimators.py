@@ -49,7 +49,9 @@ def test_every_interleaving(inner):
         assert_matches_oracle("td_advantages", arrays, keywords | {"n": 7})
 
 
-@pytest.mark.parametrize("shape", [(40, 5000, 1), (40_000, 5, 1), (3, 60, 4100), (1, 3000, 200)])
+@pytest.mark.parametrize(
+    "shape", [(40, 5000, 1), (40_000, 5, 1), (3, 60, 4100), (1, 3000, 200), (1, 2500, 520)]
+)
 def test_threads_change_no_bit(threads, shape):
     arrays, keywords = problem(np.random.default_rng(0), shape, 2, axis=1)
     results = []

@@ -34,7 +34,8 @@ _SECONDS_PER_ELEMENT = 2e-10
 # microseconds a call, and take a third of a second to compile.
 SPECIALISED_FROM = 2**13
 _SWEEP = "sequences.sweeps.sweep"
-_NARROWEST_CHUNK = 32  # narrower ones would have threads share cache lines
+_CHUNK_STEP = 32  # or threads would share cache lines
+_NARROWEST_CHUNK = 96  # each core fetches beyond its own part of a row, and takes another's
 
 
 @recurrence(slots=0)
@@ -169,9 +170,10 @@ class Layout:
     def _divide(self, threads: int) -> tuple[int, Extent]:
         chunk = inner = max(self.inner, 1)
         too_few_slabs = threads > 1 and self.slabs < 2 * threads
-        if inner > WIDEST_CHUNK or (too_few_slabs and inner >= 2 * _NARROWEST_CHUNK):
+        if inner > WIDEST_CHUNK or too_few_slabs:
             chunks = threads * math.ceil(inner / WIDEST_CHUNK / threads)
-            chunk = _NARROWEST_CHUNK * math.ceil(inner / chunks / _NARROWEST_CHUNK)
+            if (chunks := min(chunks, inner // _NARROWEST_CHUNK)) > 1:
+                chunk = _CHUNK_STEP * math.ceil(inner / chunks / _CHUNK_STEP)
         tasks = min(self.slabs * math.ceil(inner / chunk), 8 * threads - 7 + (self.size >> 26))
         return tasks, Extent(self.slabs, self.steps, inner, chunk)
 

@@ -26,6 +26,8 @@ from fastpg.kernels.sequences.forms import Known, Source, is_present, may_be_abs
 from fastpg.kernels.sequences.walk import Route, Walk, lanes, nowhere
 from fastpg.records import LAST_VALUE_SLOT, SCAN_WIDTH, Extent, Series
 
+_ROWS_AHEAD = 3  # a narrow row is done long before memory answers
+
 
 class Step(Walk):
     """What a recurrence reads and writes. Each lane is one step of one sequence.
@@ -164,7 +166,9 @@ class Step(Walk):
     def _look_ahead(self, array: Pointer, *, to_write: bool = False) -> None:
         """The hardware foresees neither the jump to the next row, nor masked accesses."""
         if self._route.prefetching or self.inside is not None:
-            distance = self.extent.inner if self._route.prefetching else 16 * SCAN_WIDTH
+            distance = (
+                _ROWS_AHEAD * self.extent.inner if self._route.prefetching else 16 * SCAN_WIDTH
+            )
             ahead = array + (self.at + distance * (1 if self._route.forward else -1))
             for line in range(0, SCAN_WIDTH, CACHE_LINE // array.itemsize):
                 prefetch(ahead + line, to_write=to_write)

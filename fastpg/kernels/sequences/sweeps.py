@@ -114,11 +114,16 @@ def sweep(
     def visit_row(
         series: Series, extent: Extent, slots: Pointer, at: int, width: int, faults: Lanes
     ) -> Lanes:
-        def place(index: int) -> int:
-            return at + _drawn_back(index * SCAN_WIDTH, width)
-
+        """In the rows' own direction, so that the hardware sees one stream and fetches ahead."""
         count = (width + SCAN_WIDTH - 1) // SCAN_WIDTH
-        row = Stretch(count, count, place, lambda index: slots + index * SCAN_WIDTH)
+
+        def column(index: int) -> int:
+            return (index if forward else count - 1 - index) * SCAN_WIDTH
+
+        def place(index: int) -> int:
+            return at + _drawn_back(column(index), width)
+
+        row = Stretch(count, count, place, lambda index: slots + column(index))
         return visit(series, extent, row, faults)
 
     @inline
