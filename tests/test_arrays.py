@@ -148,6 +148,17 @@ def test_advantages_of_any_size_normalise(size):
     np.testing.assert_allclose(result, [[-1, 1, 0]] * 2)
 
 
+@pytest.mark.parametrize("other", [0.0, np.nan, 5e-324, 1e308])
+def test_one_odd_line_leaves_the_others_as_they_were(other):
+    advantages = np.asfortranarray(np.random.default_rng(0).normal(size=(100, 20)))
+    keywords = {"mask": np.ones(advantages.shape, bool), "axis": 0}
+    expected = fastpg.normalize_advantages(advantages, **keywords)
+    advantages[:, 0] = [other, 0] * 50
+    result = fastpg.normalize_advantages(advantages, **keywords)
+    np.testing.assert_array_equal(result[:, 1:], expected[:, 1:])
+    np.testing.assert_allclose(result[:, 0], [np.sign(other), -np.sign(other)] * 50)
+
+
 def test_out_may_interleave_but_not_overlap_itself():
     strided = np.lib.stride_tricks.as_strided
     woven, folded = (strided(np.zeros(20), (3, 2), steps) for steps in ((16, 24), (8, 8)))

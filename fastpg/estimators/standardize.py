@@ -66,9 +66,12 @@ def normalize_advantages(
         raise ValueError("advantages must be an array, not a single number")
     result, is_in_range = _normalized(array, mask, axis)
     if not is_in_range and array.dtype.kind == "f":  # scaling by a power of 2 is exact
-        live = array if mask is None else np.where(as_array("mask", mask), array, 0)
-        _, exponent = np.frexp(np.abs(live).max(axis, keepdims=True, initial=0))
-        result, _ = _normalized(np.ldexp(live, -exponent), mask, axis)
+        live = array.copy("K")
+        if mask is not None:
+            live[as_array("mask", mask) == 0] = 0
+        largest = np.abs(live).max(None if axis is None else int(axis), keepdims=True, initial=0)
+        np.ldexp(live, -np.frexp(largest)[1], out=live)
+        result, _ = _normalized(live, mask, axis)
     return like(advantages, result)
 
 
@@ -87,15 +90,15 @@ def _normalized(array: Array, mask: ArrayLike | None, axis: int | None) -> tuple
         current = series._replace(last_value=centre, counts=scale, options=(absolute, squared))
         return groups.totals(_deviation_sums, current) / counts
 
-    is_in_range = True
+    size = np.ones(())
     with np.errstate(invalid="ignore", over="ignore"):  # NaN in, NaN out
         centre += mean()
         centre += mean()  # removes the first round's rounding, so equal values cancel
         if values.dtype == np.float64:  # whose squares could leave the range
             size = mean(absolute=1.0)
-            is_in_range = bool(((size > _TINY) & (size < 1 / _TINY)).all())
             scale /= np.maximum(size, _TINY)
         spread = np.sqrt(mean(squared=1.0))
         scale /= np.where(spread == 0, 1, spread)
     groups.sweep(_standardized, series._replace(last_value=centre, counts=scale, outputs=(out,)))
-    return layout.restored(out), is_in_range
+    is_in_range = (size < 1 / _TINY) & ((size > _TINY) | (spread == 0))
+    return layout.restored(out), bool(is_in_range.all())
