@@ -49,3 +49,27 @@ COMPARISON = """
 def test_one_file_adds_an_estimator_to_python_and_numba(run_python, tmp_path):
     (tmp_path / "clipped.py").write_text(EXAMPLE)
     assert run_python(COMPARISON).split() == ["from_python", "from_numba"]
+
+
+RAW_FLAGS = """
+from fastpg.estimators.call import estimate
+from fastpg.records.estimators import GAMMA, estimator, recurrence
+
+@recurrence(slots=1)
+def _with_bonus(step):
+    step.write(step.accumulate(step.reward + step.read(step.series.terminated), step.gamma, True))
+
+@estimator(_with_bonus, settings=(GAMMA,))
+def with_bonus(rewards, *, gamma, terminated=None, axis=0, out=None):
+    return estimate("with_bonus", locals())
+"""
+
+
+def test_a_recurrence_may_read_the_flags_and_never_be_cut(run_python, tmp_path):
+    (tmp_path / "bonus.py").write_text(RAW_FLAGS)
+    code = """
+        import numpy as np
+        from bonus import with_bonus
+        print(with_bonus(np.ones(64), gamma=1, terminated=np.arange(64) == 40)[0])
+    """
+    assert float(run_python(code)) == 65

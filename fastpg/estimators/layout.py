@@ -35,7 +35,7 @@ _SECONDS_PER_ELEMENT = 2e-10
 SPECIALISED_FROM = 2**13
 _SWEEP = "sequences.sweeps.sweep"
 _CHUNK_STEP = 32  # or threads would share cache lines
-_NARROWEST_CHUNK = 96  # each core fetches beyond its own part of a row, and takes another's
+_NARROWEST_CHUNK = 96  # or much of what a core prefetches would be another core's
 
 
 @recurrence(slots=0)

@@ -41,7 +41,7 @@ def call_record(row: Estimator) -> Callable[..., Call]:
 
 
 def unchecked(row: Estimator, usual: Sequence[Forms] = (USUAL_FORMS,)) -> Run:
-    single = _pass(row.single_pass, functools.partial(_series, row), usual, alone=1)
+    single = _pass(row.single_pass, functools.partial(_series, row), usual, lone=1)
     if not isinstance(row.recurrence, Windows):
         return single
     long, longest_short = _long_windows(row, row.recurrence), row.recurrence.longest_short
@@ -98,11 +98,11 @@ def _pass(
     recurrence: Recurrence,
     describe: Callable[[Extent, Call], Series],
     usual: Sequence[Forms] = (USUAL_FORMS,),
-    alone: int = ANY_STRIDE,
+    lone: int = ANY_STRIDE,
 ) -> Run:
-    """`alone` is the traversal for one sequence, or time last. 1 is faster, but a kernel more."""
-    kernels = {way: jit(sweep(recurrence, way, usual)) for way in {alone, ANY_STRIDE, ACROSS}}
-    along_one, along, across = kernels[alone], kernels[ANY_STRIDE], kernels[ACROSS]
+    """`lone` traverses one sequence, or time last. 1 is faster there, and slower to compile."""
+    kernels = {way: jit(sweep(recurrence, way, usual)) for way in {lone, ANY_STRIDE, ACROSS}}
+    along_one, along, across = kernels[lone], kernels[ANY_STRIDE], kernels[ACROSS]
 
     @inline
     def series_of(extent: Extent, call: Call) -> Series:

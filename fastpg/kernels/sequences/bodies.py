@@ -81,16 +81,21 @@ class Bodies(NamedTuple):
         fits = coerce(is_full or index < self.stretch.full, BOOL) & (self.route.stride == stride)
         (is_plain,) = branch(fits, has_no_end, lambda: (coerce(0, BOOL),))
         plain = self._replace(route=self.route._replace(stride=stride))
-        endless = series._replace(terminated=None, truncated=None)
         return branch(
-            is_plain, lambda: (plain._apply(endless, True, index, faults),), lambda: (usual(),)
+            is_plain,
+            lambda: (plain._apply(series, True, index, faults, may_end=False),),
+            lambda: (usual(),),
         )[0]
 
-    def _apply(self, series: Series, is_full: bool, index: int, faults: Lanes) -> Lanes:
+    def _apply(
+        self, series: Series, is_full: bool, index: int, faults: Lanes, may_end: bool = True
+    ) -> Lanes:
         recurrence, route, extent, stretch = self
         inside = None if is_full or stretch.inside is None else stretch.inside(index)
         free, slots = range(NAMED_SLOTS, NAMED_SLOTS + recurrence.slots), stretch.slots(index)
-        step = Step(route, free, slots, series, extent, stretch.place(index), inside, faults)
+        step = Step(
+            route, free, slots, series, extent, stretch.place(index), inside, faults, may_end
+        )
         recurrence.visit(step, **dict(zip(recurrence.options, series.options, strict=True)))
         return step.faults
 

@@ -34,7 +34,7 @@ class Step(Walk):
 
     `at` is where the first lane lies in `series`. Lanes that are not `inside` lie beyond the data,
     and those that are not `live` are masked or beyond it. Either is None if it holds for all lanes.
-    `counted` lanes are both, and it is never None.
+    `counted` lanes are both, and it is never None. Unless `may_end`, no flag in the vector is set.
     """
 
     def __init__(
@@ -47,8 +47,10 @@ class Step(Walk):
         at: int,
         inside: Lanes | None,
         faults: Lanes,
+        may_end: bool,
     ) -> None:
-        super().__init__(route, slots, free, series.terminated is series.truncated is None)
+        self._may_end = may_end and not (series.terminated is None and series.truncated is None)
+        super().__init__(route, slots, free, cuts_are_rare=not self._may_end)
         # Recurrences reach these through the step, so that their modules need not import Numba.
         self.where, self.minimum, self.floor = where, minimum, floor
         self.series, self.extent, self.faults = series, extent, faults
@@ -114,11 +116,11 @@ class Step(Walk):
 
     @cached_property
     def terminated(self) -> Lanes:
-        return self._flag(self.series.terminated, records.BAD_TERMINATED)
+        return self._end(self.series.terminated, records.BAD_TERMINATED)
 
     @cached_property
     def ended(self) -> Lanes:
-        return self.terminated | self._flag(self.series.truncated, records.BAD_TRUNCATED)
+        return self.terminated | self._end(self.series.truncated, records.BAD_TRUNCATED)
 
     @cached_property
     def continues(self) -> Lanes:
@@ -164,7 +166,7 @@ class Step(Walk):
         return load(source + self.at, self.inside, SCAN_WIDTH)
 
     def _look_ahead(self, array: Pointer, *, to_write: bool = False) -> None:
-        """The hardware foresees neither the jump to the next row, nor masked accesses."""
+        """The hardware foresees neither masked accesses nor the jumps between parts of rows."""
         if self._route.prefetching or self.inside is not None:
             distance = (
                 _ROWS_AHEAD * self.extent.inner if self._route.prefetching else 16 * SCAN_WIDTH
@@ -184,6 +186,9 @@ class Step(Walk):
 
         result, self.faults = using(source, check)
         return result
+
+    def _end(self, flags: Source, fault: int) -> Lanes:
+        return self._flag(flags, fault) if self._may_end else nowhere()
 
     def _flag(self, source: Source, fault: int) -> Lanes:
         def parse(known: Known) -> tuple[Lanes, Lanes]:

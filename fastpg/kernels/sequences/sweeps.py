@@ -62,7 +62,10 @@ def _between(low: int, high: int) -> Lanes:
 
 @inline
 def _drawn_back(column: int, width: int) -> int:
-    """A row's last vector overlaps the one before it, and repeats its work, so as to be full."""
+    """A row's last vector overlaps the one before it, and repeats its work, so as to be full.
+
+    Where that one is another thread's, both write the same bits.
+    """
     return minimum(column, width - SCAN_WIDTH)
 
 
@@ -114,7 +117,7 @@ def sweep(
     def visit_row(
         series: Series, extent: Extent, slots: Pointer, at: int, width: int, faults: Lanes
     ) -> Lanes:
-        """In the rows' own direction, so that the hardware sees one stream and fetches ahead."""
+        """In the rows' own direction, so that whole rows are one stream to the hardware."""
         count = (width + SCAN_WIDTH - 1) // SCAN_WIDTH
 
         def column(index: int) -> int:
@@ -138,8 +141,8 @@ def sweep(
     ) -> Lanes:
         """Of the `size` elements from `at`. In rows wider than a vector, only a vector of each.
 
-        The last vector may run on into those `ahead`, which this task is yet to write. Its spare
-        lanes then need no mask, unless they would join a total or say where a step is closed up to.
+        The last vector may run on into those `ahead`, which this task is yet to write. It may not
+        with totals, which its spare lanes would join, or with a mask, whose windows scatter.
         """
         jump = maximum(inner_in(extent), SCAN_WIDTH)
 

@@ -66,7 +66,7 @@ class Walk:
         self._ranks = self._in_order(lane_numbers(SCAN_WIDTH))  # 0 for the lane visited first
 
     def scaled(
-        self, factor: Operand, value: Operand, addend: Operand = 0.0, through: Lanes | None = None
+        self, factor: Operand, value: Operand, addend: Operand = 0.0, through: Lanes | bool = True
     ) -> Lanes:
         """factor * value + addend. Unless `through`, or with a factor of 0, it hides even a NaN."""
 
@@ -99,12 +99,12 @@ class Walk:
             return carry
         return self._earlier(where(self._ranks >= SCAN_WIDTH - stride, carry, value), stride)
 
-    def accumulate(self, term: Operand, factor: Operand, through: Lanes | None = None) -> Lanes:
+    def accumulate(self, term: Operand, factor: Operand, through: Lanes | bool = True) -> Lanes:
         """x = `scaled(factor, x at the step visited before, term, through)`."""
         memory = self._slot(None)
         if self.live is not None:
             term, factor = where(self.live, lanes(term), 0), where(self.live, lanes(factor), 1)
-            through = None if through is None else through | ~self.live
+            through = through is True or ~self.live | through
         scan = functools.partial(self._scan, memory, lanes(term))
         store(memory, total := self._unless_zero(factor, through, scan, term))
         return total
@@ -122,13 +122,13 @@ class Walk:
     def _unless_zero(
         self,
         factor: Operand,
-        through: Lanes | None,
+        through: Lanes | bool,
         use: Callable[[Lanes, Lanes], Lanes],
         otherwise: Operand,
     ) -> Lanes:
         """`use(factor, through)`, with lanes cut where the factor is 0, which get `otherwise`."""
-        factor, uncut = coerce(factor, FLOAT64), ~nowhere() if through is None else through
-        if factor.width or not (through is None or self._avoids_masks):
+        factor, uncut = coerce(factor, FLOAT64), ~nowhere() & through
+        if factor.width or not (through is True or self._avoids_masks):
             return use(lanes(factor), uncut & (lanes(factor) != 0))
         return branch(
             factor != 0, lambda: (use(lanes(factor), uncut),), lambda: (lanes(otherwise),)
