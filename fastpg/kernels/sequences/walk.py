@@ -128,7 +128,8 @@ class Walk:
     ) -> Lanes:
         """`use(factor, through)`, with lanes cut where the factor is 0, which get `otherwise`."""
         factor, uncut = coerce(factor, FLOAT64), ~nowhere() & through
-        if factor.width or not (through is True or self._avoids_masks):
+        spares_a_mask = self._avoids_masks or (through is True and not machine.has_avx512())
+        if factor.width or not spares_a_mask:
             return use(lanes(factor), uncut & (lanes(factor) != 0))
         return branch(
             factor != 0, lambda: (use(lanes(factor), uncut),), lambda: (lanes(otherwise),)
