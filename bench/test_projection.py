@@ -75,6 +75,7 @@ def test_projection(report, monkeypatch, batch, cores):
             )
             return status
 
+    fastpg.PPO("CartPole-v1").learn(steps=1)  # imports the lazy modules, so that they are patched
     timed = functools.cache(Timed)
     for module in list(sys.modules.values()):
         if vars(module).get("kernel") is cache.kernel and module is not cache:
